@@ -1,0 +1,32 @@
+"""The `downslope` command. Each subcommand imports what it needs when it runs, so `--help` is quick."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+COMMANDS = ("compare", "train", "predict", "inspect", "course", "race")
+
+
+class _Commands(click.Group):
+    """Finds each subcommand in the module of its name, and turns bad input into one line."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when a pager closes
+        except (ValueError, OSError, ArithmeticError, ImportError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="downslope")
+def main() -> None:
+    """Find out which optimizer trains your table best, and get the model."""
