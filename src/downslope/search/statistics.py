@@ -1,0 +1,86 @@
+"""Intervals that say when two contenders differ, and how sure a test score is."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+CONFIDENCE = 0.95
+TRIM = 0.1
+
+
+class Interval(NamedTuple):
+    """An estimate, and the range in which the true value lies with 95% confidence."""
+
+    value: float
+    low: float
+    high: float
+
+    def exp(self) -> "Interval":
+        """Return the interval of a quantity from the interval of its logarithm."""
+        return Interval(*np.exp(self).tolist())
+
+
+def over_repeats(values: np.ndarray, overlap: float, claims: int = 1, trim: float = 0.0) -> Interval:
+    """Return the mean of one value per repeat, with an interval.
+
+    Args:
+        values: One from each repeat.
+        overlap: Held-out rows over training rows. Repeats share rows, so more of them cannot shrink the variance
+            below this share of one repeat's (Nadeau and Bengio, 2003).
+        claims: How many such intervals must all hold at once (Bonferroni).
+        trim: The share of repeats left out at each end, so that one wild run neither makes nor hides a gap
+            (Tukey and McLaughlin, 1963).
+    """
+    repeats = len(values)
+    cut = int(trim * repeats)
+    kept = np.sort(values)[cut : repeats - cut]
+    variance = np.clip(values, kept[0], kept[-1]).var(ddof=1)
+    variance *= repeats * (repeats - 1) / (len(kept) * (len(kept) - 1))
+    half = _critical(len(kept) - 1, claims) * np.sqrt(variance * (1 / repeats + overlap))
+    return Interval(float(kept.mean()), float(kept.mean() - half), float(kept.mean() + half))
+
+
+def paired_ratio(losses: np.ndarray, reference: np.ndarray, overlap: float, contenders: int) -> Interval:
+    """Return the typical ratio of two contenders' losses on the same repeats.
+
+    Any rival might have been the leader by luck, so the interval allows for all of them.
+    """
+    return over_repeats(np.log(losses / reference), overlap, max(1, contenders - 1), TRIM).exp()
+
+
+def over_rows(values: np.ndarray, clusters: np.ndarray) -> Interval:
+    """Return the mean of one value per row, where rows of a cluster may rise and fall together."""
+    error, freedom = _clustered_error(values, clusters)
+    mean, half = float(values.mean()), _critical(freedom) * error
+    return Interval(mean, mean - half, mean + half)
+
+
+def mean_loss(losses: np.ndarray, clusters: np.ndarray) -> Interval:
+    """Return `over_rows` on a logarithmic scale, which suits losses: positive, with a long upper tail."""
+    mean, _, high = over_rows(losses, clusters)
+    factor = float(np.exp(high / mean - 1)) if mean else 1.0
+    return Interval(mean, mean / factor, mean * factor)
+
+
+def proportion(hits: np.ndarray, clusters: np.ndarray) -> Interval:
+    """Return the share of hits with Wilson's interval, counting clustered rows for what they are worth."""
+    share = float(hits.mean())
+    error, freedom = _clustered_error(hits, clusters)
+    rows = min(len(hits), share * (1 - share) / error**2) if error else freedom + 1
+    prior = _critical(freedom) ** 2 / rows
+    centre, half = share + prior / 2, float(np.sqrt(prior * share * (1 - share) + prior**2 / 4))
+    low, high = (centre - half) / (1 + prior), (centre + half) / (1 + prior)
+    return Interval(share, float(np.clip(low, 0, share)), float(np.clip(high, share, 1)))
+
+
+def _clustered_error(values: np.ndarray, clusters: np.ndarray) -> tuple[float, int]:
+    """Return the standard error of the mean, and its degrees of freedom."""
+    numbers = np.unique(clusters, return_inverse=True)[1]
+    totals = np.bincount(numbers if numbers.any() else np.arange(len(values)), values - values.mean())
+    freedom = max(1, len(totals) - 1)
+    return float(np.sqrt((totals**2).sum() * len(totals) / freedom) / len(values)), freedom
+
+
+def _critical(freedom: int, claims: int = 1) -> float:
+    return float(stats.t.isf((1 - CONFIDENCE) / 2 / claims, freedom))

@@ -1,0 +1,79 @@
+"""Where to try next: a search along one axis at a time, which steps outwards while the best trial is at an edge."""
+
+from collections.abc import Iterator, Mapping
+from itertools import count, islice
+from typing import NamedTuple
+
+RATE_STEP = 0.5
+DECAY_STEP = 1.0
+
+
+class Point(NamedTuple):
+    """A setting, in units that mean the same for every rule.
+
+    Attributes:
+        rate: Powers of ten above the rate that the search starts from.
+        decay: 0 for no weight decay; 1 is mild, 2 moderate and 3 strong.
+    """
+
+    rate: float
+    decay: float
+
+
+FIRST_SCAN = tuple(Point(RATE_STEP * steps, 1.0) for steps in range(-2, 3))
+
+
+def round_sizes(trials: int) -> list[int]:
+    """Return how many of `trials` are run before each look at the results."""
+    sizes = [len(FIRST_SCAN), 3]
+    while (left := trials - sum(sizes)) > 0:
+        sizes.append(min(2, left))
+    return sizes
+
+
+def best_point(losses: Mapping[Point, float]) -> Point:
+    """Return the point of lowest loss; if every trial diverged, that of the lowest rate."""
+    return min(losses, key=lambda point: (losses[point], point))
+
+
+def rate_at_edge(losses: Mapping[Point, float]) -> bool:
+    """Return whether the best rate is the lowest or the highest one tried."""
+    rates = [point.rate for point in losses]
+    return best_point(losses).rate in (min(rates), max(rates))
+
+
+def propose(losses: Mapping[Point, float], size: int, decays: bool = True) -> list[Point]:
+    """Return the next `size` points to try, given the loss at every point so far."""
+    if not losses:
+        return list(FIRST_SCAN)
+    best = best_point(losses)
+    rates = {point.rate for point in losses}
+    if rate_at_edge(losses):
+        stride = RATE_STEP if best.rate == max(rates) else -RATE_STEP
+        return [best._replace(rate=best.rate + stride * (1 + 2 * step)) for step in range(size)]
+
+    # The axis on which the best point is less tightly hemmed in has more to give.
+    rates_here = {point.rate for point in losses if point.decay == best.decay}
+    decays_here = {point.decay for point in losses if point.rate == best.rate}
+    first_look = len({point.decay for point in losses}) == 1
+    rate_room = _room(best.rate, rates_here, RATE_STEP) / RATE_STEP
+    decay_room = _room(best.decay, decays_here, DECAY_STEP) / DECAY_STEP if best.decay else 0
+    if decays and (first_look or decay_room > rate_room):
+        levels = _nearby(best.decay, decays_here, DECAY_STEP if first_look else DECAY_STEP / 2)
+        return [best._replace(decay=level) for level in islice((x for x in levels if x >= 0), size)]
+    return [best._replace(rate=rate) for rate in islice(_nearby(best.rate, rates_here, RATE_STEP / 2), size)]
+
+
+def _room(best: float, tried: set[float], step: float) -> float:
+    """Return the wider of the gaps beside `best`, counting an open side as one step."""
+    below = min((best - value for value in tried if value < best), default=step)
+    above = min((value - best for value in tried if value > best), default=step)
+    return max(below, above)
+
+
+def _nearby(best: float, tried: set[float], step: float) -> Iterator[float]:
+    """Yield untried values on each side of `best`: halfway to a neighbour, or outwards where there is none."""
+    for turn in count(1):
+        for side in (1, -1):
+            gaps = [gap for value in tried if (gap := side * (value - best)) > 0]
+            yield best + side * (min(gaps) / 2**turn if gaps else step * turn)
