@@ -1,0 +1,35 @@
+"""`downslope inspect`: how a file is read, column by column."""
+
+from typing import Any
+
+import click
+
+from downslope.cli.shared import (
+    show_columns,
+    show_notes,
+    show_reading,
+    show_task,
+    table_options,
+    target_options,
+)
+
+
+@click.command()
+@target_options
+@table_options
+def command(
+    table: str, target: str | None, drop: tuple[str, ...], task: str | None, **corrections: Any
+) -> None:
+    """Show how TABLE is read, column by column.
+
+    With --target, also show the task and what to know before training.
+    """
+    from downslope.tables import describe, prepare, read
+
+    reading = read(table, **corrections)
+    show_reading(reading.name, reading.frame.shape, reading.guesses)
+    show_columns(describe(reading.frame))
+    if target is None and reading.target is None:
+        show_notes(reading.notes)
+    else:
+        show_task(prepare(reading, target, drop, task))

@@ -1,0 +1,29 @@
+"""Real tables: from a file to a frame, and from a frame to clean, typed columns."""
+
+from downslope.tables.column import Column
+from downslope.tables.examples import EXAMPLES
+from downslope.tables.guesses import Corrections, Guess, TableWarning
+from downslope.tables.limits import MAX_CLASSES, MAX_COLUMNS
+from downslope.tables.names import find_column
+from downslope.tables.problem import Problem, describe, pose, prepare
+from downslope.tables.reading import Table, read, read_table
+from downslope.tables.schema import Schema
+
+__all__ = [
+    "EXAMPLES",
+    "MAX_CLASSES",
+    "MAX_COLUMNS",
+    "Column",
+    "Corrections",
+    "Guess",
+    "Problem",
+    "Schema",
+    "Table",
+    "TableWarning",
+    "describe",
+    "find_column",
+    "pose",
+    "prepare",
+    "read",
+    "read_table",
+]

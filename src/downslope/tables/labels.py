@@ -1,0 +1,70 @@
+"""Text labels: which spellings are one label, and which words mean a gap."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+
+
+def _spellings(*words: str) -> frozenset[str]:
+    return frozenset(
+        spelling for word in words for spelling in (word, word.lower(), word.upper(), word.title())
+    )
+
+
+GAPS = _spellings("", "?", "N/A", "n.a.", "#N/A", "<NA>", "<null>", "(null)") | {"NaN", "nan", "NaT", r"\N"}
+GAPS_OR_LABELS = _spellings("NA", "None", "null")
+GAPS_AMONG_NUMBERS = (
+    GAPS | GAPS_OR_LABELS | _spellings("-", "--", "–", "—", ".", "..", "missing", "unknown", "nil")
+)
+
+BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "1"], 1.0) | dict.fromkeys(
+    ["false", "no", "f", "n", "0"], 0.0
+)
+_BOOLEAN_PAIRS = [{"true", "false"}, {"yes", "no"}, {"t", "f"}, {"y", "n"}]
+
+
+def label_key(label: str, cased: bool = False) -> str:
+    """Return what the spellings of one label share, without letter case, stray spaces or a final period."""
+    text = " ".join(unicodedata.normalize("NFKC", label).split())
+    text = text.removesuffix(".") or text
+    return text if cased else text.casefold()
+
+
+def are_booleans(labels: Iterable[str]) -> bool:
+    """Whether the labels are just yes and no, or true and false."""
+    return set(map(label_key, labels)) in _BOOLEAN_PAIRS
+
+
+def case_matters(labels: Collection[str]) -> bool:
+    """Whether the labels are short codes that often differ by case alone, as the letters of an alphabet do."""
+    short = all(len(label) <= 2 for label in labels)
+    return short and len(labels) - len({label.casefold() for label in labels}) >= 5
+
+
+def is_label(word: str, counts: Mapping[str, int], gap_words: Collection[str]) -> bool:
+    """Whether "NA", "None" or "null" is one of a column's labels rather than a gap.
+
+    `counts` has the column's labels, and `gap_words` what the file's numeric columns write for a gap.
+    """
+    peers = [label for label in counts if label not in GAPS and label not in GAPS_OR_LABELS]
+    if are_booleans(peers):
+        return False
+    # NA beside EU and APAC, or Na beside Cl and K.
+    code = {"NA": "[A-Z]{2,5}", "Na": "[A-Z][a-z]?", "na": "[a-z]{2}"}.get(word)
+    if code and any(len(peer) == 2 for peer in peers) and all(re.fullmatch(code, peer) for peer in peers):
+        return True
+    if word in gap_words:
+        return False
+    if word.lower() == "none":
+        return True
+    # A class is about as common as its peers, where a gap is rarer.
+    share = counts[word] / sum(counts.values())
+    return 0 < len(peers) <= 20 and max(0.6 / (len(peers) + 1), 0.15) <= share <= 0.7
+
+
+def usual_spellings(counts: Mapping[str, int], cased: bool) -> dict[str, str]:
+    """Map each label that has a commoner spelling to that spelling."""
+    usual: dict[str, str] = {}
+    ranked = sorted(counts, key=counts.__getitem__, reverse=True)
+    chosen = {label: usual.setdefault(label_key(label, cased), label) for label in ranked}
+    return {label: spelling for label, spelling in chosen.items() if label != spelling}

@@ -1,0 +1,142 @@
+"""The types learned from a training table, applied to any later one."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from downslope.tables.column import Column, learn_column
+from downslope.tables.guesses import Origin, listed
+from downslope.tables.limits import check_width
+from downslope.tables.names import match_names
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The kind and format of each column that a model uses.
+
+    Attributes:
+        columns: The columns in use.
+        left_out: Why each other column is not: "an id", "constant", "empty" or "free text".
+        inputs: The names of all the training frame's columns, in order.
+        width: The number of columns in the training file, if it had no header.
+        target: The position of the target in that file, if known.
+    """
+
+    columns: tuple[Column, ...]
+    left_out: dict[Hashable, str] = field(default_factory=dict)
+    inputs: tuple[Hashable, ...] = ()
+    width: int | None = None
+    target: int | None = None
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The names of the columns in use."""
+        return [column.name for column in self.columns]
+
+    @classmethod
+    def learn(cls, frame: pd.DataFrame) -> Self:
+        """Learn from training rows, which may hold numbers, text, dates, booleans, categories and gaps."""
+        check_width(frame.shape[1])
+        if frame.empty:
+            raise ValueError(f"There is nothing to learn from: the table has the shape {frame.shape}.")
+        names = [int(name) if isinstance(name, int | np.integer) else str(name) for name in frame.columns]
+        if repeated := frame.columns[pd.Index(map(str, names)).duplicated()].tolist():
+            raise ValueError(f"More than one column is named {listed(repeated)}. Give each its own name.")
+        origin = Origin.of(frame)
+        learned = [
+            learn_column(name, series, origin) for name, (_, series) in zip(names, frame.items(), strict=True)
+        ]
+        left_out = {column.name: flaw for column, flaw in learned if flaw}
+        if len(left_out) == len(names):  # a model needs some input, however poor
+            left_out = {}
+        used = tuple(column for column, _ in learned if column.name not in left_out)
+        return cls(used, left_out, tuple(names), origin.width, origin.target)
+
+    def apply(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return the columns in use as float64, categories of normalised text, and `datetime64[us]`.
+
+        Columns are matched by name, and others are ignored. A row comes out the same alone as among many.
+        """
+        origin, conventions = Origin.of(frame), {column.convention for column in self.columns}
+        positions = self.locate(frame.columns.tolist(), origin.width)
+        series = [item for _, item in frame.items()]
+        clean = {
+            column.name: column.read(series[i], origin.spelling(series[i].name), conventions)
+            for column, i in zip(self.columns, positions, strict=True)
+        }
+        return pd.DataFrame(clean, index=frame.index, copy=False)
+
+    def locate(self, present: Sequence[Hashable], width: int | None = None) -> list[int]:
+        """Return where each column in use is among those `present`, which come from a file `width` wide."""
+        numbered = all(isinstance(name, int) for name in present)
+        by_position = all(isinstance(name, int) for name in self.inputs)
+        if numbered and by_position and list(present) == list(range(len(present))):
+            present = self._renumber(len(present), width)
+        found = match_names(self.names, present)
+        if missing := [name for name in self.names if name not in found]:
+            hint = f"Its columns are {listed(present, 12)}."
+            if numbered and not by_position:
+                hint = "It has no header, and the model finds its columns by name."
+            elif by_position and not numbered:
+                hint = (
+                    "The model was trained with no header: if this table has none either, pass --no-header."
+                )
+            noun = "column" if len(missing) == 1 else "columns"
+            raise ValueError(
+                f"The table lacks the {noun} {listed(missing, 12)}, which the model needs. {hint}"
+            )
+        return [found[name] for name in self.names]
+
+    def _renumber(self, count: int, width: int | None) -> Sequence[Hashable]:
+        """Return the training positions of a new table's columns, which may lack the target."""
+        if count == len(self.inputs) and set(self.inputs) != set(range(count)):
+            return self.inputs
+        if not width or not self.width or width >= self.width or count > width:
+            return range(count)
+        absent = sorted(set(range(self.width)) - set(self.inputs))
+        if self.target is not None and width == self.width - 1:
+            return [position for position in range(self.width) if position != self.target][:count]
+        if absent and absent[0] < max(self.names, key=lambda name: int(str(name))) and absent[-1] < width:
+            raise ValueError(
+                f"The table has {width} columns and no header, and the training table had {self.width}. "
+                "Give it the same columns, with an empty one where there is no value."
+            )
+        return range(count)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the schema as plain JSON values."""
+        columns = [
+            {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(column).items()}
+            for column in self.columns
+        ]
+        left_out = [list(item) for item in self.left_out.items()]
+        return {**vars(self), "columns": columns, "left_out": left_out, "inputs": list(self.inputs)}
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """Rebuild a schema from `to_dict`, refusing one that is incomplete or inconsistent."""
+        try:
+            columns = tuple(
+                Column(
+                    **{key: tuple(value) if isinstance(value, list) else value for key, value in item.items()}
+                )
+                for item in content["columns"]
+            )
+            inputs, width, target = tuple(content["inputs"]), content["width"], content["target"]
+            schema = cls(columns, dict(content["left_out"]), inputs, width, target)
+            sound = (
+                columns
+                and all(isinstance(name, str | int) for name in inputs)
+                and sorted(map(repr, [*schema.names, *schema.left_out])) == sorted(map(repr, set(inputs)))
+                and isinstance(width, int | None)
+                and isinstance(target, int | None)
+            )
+            check_width(width or 0)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise ValueError(f"The description of the columns is damaged ({error!r}).") from error
+        if not sound:
+            raise ValueError("The description of the columns is damaged: its names do not agree.")
+        return schema
