@@ -1,1 +1,44 @@
 """Gradient-descent optimizers, written once and compiled, and a fair way to compare them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from downslope import rules, schedules
+from downslope.rules import *  # noqa: F403
+
+if TYPE_CHECKING:
+    from downslope.arrays.optimizer import Optimizer as Optimizer
+
+# These load Numba, pandas or scikit-learn, so each is imported when it is first used.
+_LAZY = {
+    "Optimizer": "arrays.optimizer",
+    "Plateau": "stepping.options",
+    "NonFiniteError": "stepping.guard",
+    "RuleError": "rules.tracing",
+    "minimize": "arrays.minimize",
+    "scipy_method": "arrays.scipy_method",
+    "Network": "network",
+    "train": "network",
+    "History": "network",
+    "Diverged": "network",
+    "read_table": "tables",
+    "MLPClassifier": "estimators",
+    "MLPRegressor": "estimators",
+    "load": "estimators",
+    "compare": "study",
+    "Study": "study",
+    "race": "lessons",
+}
+
+__all__ = ["schedules", *rules.__all__, *_LAZY]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -187,14 +187,12 @@ class per_epoch(Settings):
     """
 
     schedule: Callable[[int], float]
-    updates: int | None = None
+    updates: Count | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not callable(self.schedule):
             raise ValueError(f"per_epoch takes a schedule or a function of the epoch, got {self.schedule!r}.")
-        if self.updates is not None:
-            require(Count, updates=self.updates)
 
     def __call__(self, n: int) -> float:
         if self.updates is None:

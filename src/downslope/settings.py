@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Annotated, Any, NamedTuple, Self, dataclass_transform
+from typing import Annotated, Any, NamedTuple, Self, Union, dataclass_transform, get_args, get_origin
 
 import numpy as np
 
@@ -50,9 +50,10 @@ Rate = Annotated[
 
 def require(kind: Any, **values: object) -> None:
     """Raise a ValueError that names the first value that is not of an annotated kind, such as `Count`."""
-    for check in getattr(kind, "__metadata__", ()):
+    optional = get_origin(kind) is Union and type(None) in get_args(kind)
+    for check in getattr(get_args(kind)[0] if optional else kind, "__metadata__", ()):
         for name, value in values.items():
-            if isinstance(check, Check) and not check.holds(value):
+            if isinstance(check, Check) and not (optional and value is None) and not check.holds(value):
                 raise ValueError(f"{name} must be {check.expected}, got {value!r}.")
 
 

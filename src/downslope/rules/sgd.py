@@ -67,7 +67,7 @@ class Momentum(Rule):
 
     @property
     def typical_lr(self) -> float:
-        return 0.3 if self.average else 0.03
+        return 0.03 / (1 - self.momentum) if self.average else 0.03
 
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
         w, g = decayed(self, w, g, lr)

@@ -1,0 +1,1 @@
+"""Rules on the user's own NumPy arrays and functions."""

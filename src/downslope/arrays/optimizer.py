@@ -1,0 +1,185 @@
+"""A rule applied to the user's own arrays."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from downslope.arrays.checks import checked_gradient, checked_parameters, require_unchanged
+from downslope.arrays.trees import gradient_reader, rebuild
+from downslope.kernels.ndarrays import IRREGULAR, ArrayUpdater
+from downslope.kernels.updates import TOO_LARGE
+from downslope.rules import Rule
+from downslope.stepping import guard
+from downslope.stepping.options import Groups, Options, Plateau
+from downslope.stepping.saving import export_state, import_state
+from downslope.stepping.stepper import Stepper
+from downslope.storage import StrPath, read_archive, write_archive
+
+_FORMAT = ("optimizer", 1)
+
+
+class Optimizer:
+    """Updates NumPy arrays in place, from gradients that you compute.
+
+    Args:
+        params: a float32 or float64 array, or nested dicts, lists and tuples of them. Each is named by its path,
+            such as "layers.0.bias".
+        rule: such as `Adam(lr=1e-3)`.
+        groups: other settings, or another rule, for the names that match a pattern, as in
+            `{"*bias": {"weight_decay": 0}}`. The first match wins.
+        clip_norm: scale all gradients together, so that their norm is at most this.
+        clip_value: then limit each element to this size.
+        average: keep a moving average of the weights with this decay, for `evaluation_weights`.
+        plateau: lower the rate when the losses given to `observe` stop improving.
+        threads: None takes as many as help. The result is the same for any number.
+    """
+
+    def __init__(
+        self,
+        params: Any,
+        rule: Rule,
+        *,
+        groups: Groups | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        average: float | None = None,
+        plateau: Plateau | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._set_up(params, rule, Options(groups, clip_value, clip_norm, average, plateau), threads)
+
+    def _set_up(self, params: Any, rule: Rule, options: Options, threads: int | None) -> None:
+        self._params, self._threads = params, threads
+        self._arrays = checked_parameters(params)
+        self._read = gradient_reader(params)
+        self._stepper = Stepper(self._arrays, rule, options, threads)
+        working = {name: parameter.weights for name, parameter in self._stepper.parameters.items()}
+        self._copied = [(self._arrays[name], w) for name, w in working.items() if w is not self._arrays[name]]
+        self._layouts = [array.__array_interface__ for array in self._arrays.values()]
+        self._spares: dict[str, np.ndarray] = {}
+        self._stepper.prepare_next_rates()
+        self._updater = ArrayUpdater(self._stepper.updater, list(working.values()))
+        guard.arm(self._stepper)
+
+    @property
+    def params(self) -> Any:
+        """The parameters, as they were passed."""
+        return self._params
+
+    @property
+    def rule(self) -> Rule:
+        """The rule, as it was passed."""
+        return self._stepper.rules[0]
+
+    @property
+    def steps(self) -> int:
+        """The number of updates made."""
+        return self._stepper.steps
+
+    @property
+    def lr(self) -> float:
+        """The rate that the next step will apply, outside any group."""
+        return self._stepper.rate(self.steps)
+
+    def step(self, grads: Any) -> None:
+        """Update the parameters from gradients of the same structure. None in place of a gradient skips it.
+
+        The step happens whole, or raises with the parameters and the state untouched.
+        """
+        gradients = self._read(grads)
+        if self._stepper.scheduled:
+            self._stepper.prepare_next_rates()
+        if self._copied or self._updater.run(gradients):
+            self._step_in_general(gradients)
+
+    def _step_in_general(self, gradients: list[Any]) -> None:
+        for (name, array), layout in zip(self._arrays.items(), self._layouts, strict=True):
+            require_unchanged(name, array, layout)
+        gradients = [self._conformed(name, g) for name, g in zip(self._arrays, gradients, strict=True)]
+        self._refresh_copies()
+        status = self._updater.run(gradients)
+        if status == IRREGULAR:  # all that is left is a gradient that shares memory with a parameter
+            gradients = [None if g is None else g.copy("K") for g in gradients]
+            status = self._updater.run(gradients)
+        if status == TOO_LARGE:
+            guard.step_with_care(self._stepper, gradients)
+        for array, copy in self._copied:
+            array[...] = copy
+
+    def _conformed(self, name: str, gradient: Any) -> np.ndarray | None:
+        """Return a gradient in its parameter's dtype and layout."""
+        if gradient is None:
+            return None
+        weights = self._stepper.parameters[name].weights
+        gradient = checked_gradient(name, gradient, weights.shape)
+        order = "C_CONTIGUOUS" if weights.flags.c_contiguous else "F_CONTIGUOUS"
+        if gradient.dtype == weights.dtype and gradient.flags.aligned and gradient.flags[order]:  # type: ignore[index]
+            return gradient
+        if name not in self._spares:
+            self._spares[name] = np.empty_like(weights)
+        with np.errstate(over="ignore"):  # the guard reports it
+            self._spares[name][...] = gradient
+        return self._spares[name]
+
+    def _refresh_copies(self) -> None:
+        for array, copy in self._copied:
+            copy[...] = array
+
+    def observe(self, loss: float) -> None:
+        """Report a loss, say once an epoch, for `plateau` to judge."""
+        self._stepper.observe(loss)
+        self._stepper.prepare_next_rates()
+
+    def evaluation_weights(self) -> Any:
+        """Return a copy of the parameters to predict with: averaged, if the rule or `average` keeps an average."""
+        self._refresh_copies()
+        return rebuild(
+            self._params, (np.array(p.evaluation_weights()) for p in self._stepper.parameters.values())
+        )
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Put the evaluation weights in the parameters, for the length of a `with` block."""
+        arrays = list(self._arrays.values())
+        before = [array.copy() for array in arrays]
+        try:
+            _assign(arrays, self._read(self.evaluation_weights()))
+            yield
+        finally:
+            _assign(arrays, before)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of the optimizer's state, as JSON values and arrays. The parameters are not in it."""
+        return export_state(self._stepper)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Continue from a state. Names, shapes, dtypes and the rule's settings must match, except for `lr`."""
+        import_state(self._stepper, state)
+        if not self._stepper.scheduled:
+            self._stepper.prepare_next_rates()
+
+    def save(self, path: StrPath) -> None:
+        """Write `state_dict` to a file that holds no code."""
+        write_archive(path, *_FORMAT, self.state_dict())
+
+    def load(self, path: StrPath) -> None:
+        """Continue from a file that `save` wrote."""
+        self.load_state_dict(read_archive(path, *_FORMAT))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._params, self.rule, self._stepper.options, self._threads, self.state_dict()
+
+    def __setstate__(self, saved: tuple[Any, ...]) -> None:
+        *arguments, state = saved
+        self._set_up(*arguments)
+        self.load_state_dict(state)
+
+    def __repr__(self) -> str:
+        return f"<Optimizer of {len(self._arrays)} arrays, {self.rule!r}, after {self.steps} steps>"
+
+
+def _assign(arrays: list[np.ndarray], values: list[np.ndarray]) -> None:
+    for array, value in zip(arrays, values, strict=True):
+        array[...] = value

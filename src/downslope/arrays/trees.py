@@ -1,0 +1,81 @@
+"""Nested dicts, lists and tuples, as a flat list of named leaves."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
+
+Reader = Callable[[Any], list[Any]]
+
+
+def named_leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each leaf with its name, such as "layers.0.bias". A tree that is a single leaf is called "x"."""
+    if (children := _children(tree)) is None:
+        yield path or "x", tree
+        return
+    for key, child in children.items():
+        yield from named_leaves(child, _join(path, key))
+
+
+def rebuild(tree: Any, leaves: Iterator[Any]) -> Any:
+    """Return a tree of the same structure, with these leaves."""
+    if isinstance(tree, Mapping):
+        return {key: rebuild(child, leaves) for key, child in tree.items()}
+    if not isinstance(tree, list | tuple):
+        return next(leaves)
+    children = [rebuild(child, leaves) for child in tree]
+    return getattr(tree, "_make", type(tree))(children)
+
+
+def gradient_reader(tree: Any, path: str = "") -> Reader:
+    """Return a quick function that lists the leaves of gradients for `tree`, where None stands for any branch."""
+    children = _children(tree)
+    if children is None:
+        return lambda gradient: [gradient]
+    keys, count = children.keys(), len(children)
+
+    def read_mapping(gradients: Any) -> list[Any]:
+        if isinstance(gradients, dict | Mapping) and gradients.keys() == keys:
+            return [gradients[key] for key in keys]
+        return [None] * count if gradients is None and path else _refuse(tree, gradients, path)
+
+    def read_sequence(gradients: Any) -> list[Any]:
+        if isinstance(gradients, (list, tuple)) and len(gradients) == count:
+            return [*gradients]
+        return [None] * count if gradients is None and path else _refuse(tree, gradients, path)
+
+    read = read_mapping if isinstance(tree, Mapping) else read_sequence
+    if all(_children(child) is None for child in children.values()):
+        return read
+    readers = [gradient_reader(child, _join(path, key)) for key, child in children.items()]
+
+    def read_nested(gradients: Any) -> list[Any]:
+        leaves = []
+        for reader, branch in zip(readers, read(gradients)):  # noqa: B905 (lengths are checked, and it is hot)
+            leaves += reader(branch)
+        return leaves
+
+    return read_nested
+
+
+def _children(tree: Any) -> dict[Any, Any] | None:
+    if isinstance(tree, Mapping):
+        return dict(tree)
+    return dict(enumerate(tree)) if isinstance(tree, list | tuple) else None
+
+
+def _join(path: str, key: object) -> str:
+    return f"{path}.{key}" if path else str(key)
+
+
+def _refuse(tree: Any, gradients: Any, path: str) -> NoReturn:
+    expected, found = _children(tree) or {}, _children(gradients)
+    if found is None or isinstance(tree, Mapping) != isinstance(gradients, Mapping):
+        raise TypeError(
+            f"The gradients{f' of {path!r}' if path else ''} must be a {type(tree).__name__} like the parameters, "
+            f"got {type(gradients).__name__}."
+        )
+    missing, extra = (
+        [_join(path, key) for key in a if key not in b] for a, b in ((expected, found), (found, expected))
+    )
+    problems = [f"parameter {name!r} has no gradient (pass None to skip it)" for name in missing[:1]]
+    problems += [f"the gradient {name!r} has no parameter" for name in extra[:1]]
+    raise ValueError(f"The gradients do not match the parameters: {', and '.join(problems)}.")

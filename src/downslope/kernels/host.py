@@ -1,0 +1,30 @@
+"""The processor that code is compiled for: this one, or the one named to Numba."""
+
+import llvmlite.binding as llvm
+from numba.core import codegen, config
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+TRIPLE = llvm.get_process_triple()
+X86 = TRIPLE.startswith("x86_64")
+CPU = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME  # type: ignore[attr-defined]
+FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
+
+
+def target_machine() -> llvm.TargetMachine:
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(CPU, FEATURES, opt=2, jit=True)
+
+
+def _register_bytes() -> int:
+    """See which registers LLVM picks for a wide vector, since a CPU's name implies features that are not listed."""
+    probe = "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x ret <16 x float> %y }"
+    assembly = target_machine().emit_assembly(llvm.parse_assembly(probe))
+    return 64 if "zmm" in assembly else 32 if "ymm" in assembly else 16
+
+
+REGISTER_BYTES = _register_bytes()
+
+# A tile of the product holds TILE_ROWS x 2 sums in registers, and needs three or four more for its operands.
+TILE_ROWS = 6 if X86 and REGISTER_BYTES < 64 else 8
+PANEL_BYTES = 2 * REGISTER_BYTES

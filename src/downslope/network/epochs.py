@@ -1,0 +1,194 @@
+"""The training loop: compiled runs of many steps, with a turn for Python between them."""
+
+import ctypes
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from downslope.kernels.compiling import entry_point
+from downslope.kernels.pointers import Pointer, address, address_of, struct
+from downslope.kernels.rows import scrambled
+from downslope.kernels.updates import Update, update
+from downslope.network.backprop import Pass, run_slice
+from downslope.network.data import checked_indices
+from downslope.network.run import Progress, Run
+from downslope.network.workspace import Workspace
+
+_TURN = 0.02  # seconds of compiled code between Python's chances to see Ctrl-C
+_MOST_STEPS = 1 << 14  # in one turn, which bounds the table of rates
+_MOST_ORDERED_ROWS = 1 << 20
+
+
+class Diverged(FloatingPointError):
+    """Training blew up, which almost always means that the rate is too high."""
+
+
+@dataclass
+class History:
+    """What one call of `train` did. Each list has an entry for each epoch.
+
+    Attributes:
+        loss: the mean over rows, each taken before its batch's update.
+        val_loss: the validation loss after the epoch, if there is a validation set.
+        metric: the `metric` after the epoch, if there is one.
+        lr: the rate of the epoch's first update.
+        seconds: how long the epoch took.
+        batch_loss: an array of each batch's mean loss, with `record_batches`.
+        best_epoch: the position in these lists of the best epoch, if it was watched for and came in this call.
+    """
+
+    loss: list[float] = field(default_factory=list)
+    val_loss: list[float] = field(default_factory=list)
+    metric: list[float] = field(default_factory=list)
+    lr: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
+    batch_loss: list[np.ndarray] = field(default_factory=list)
+    best_epoch: int | None = None
+
+
+@struct
+class _Loop(ctypes.Structure):
+    passes: Pointer[Pass]
+    update: Pointer[Update]
+    progress: Pointer[Progress]
+    seed: int
+    rows_done: int  # of the batch in hand
+    batch_loss: float  # summed over them
+    # These have an entry for each epoch or step of this turn.
+    orders: Pointer[int]
+    epoch_losses: Pointer[float]
+    batch_losses: Pointer[float]
+
+
+def _take_turn(loop: _Loop, steps: int, slices: int) -> int:
+    """Train for so many steps or slices, whichever ends first. Returns 0, or 1 if a loss is not finite."""
+    job, progress, step, epoch = loop.passes[0], loop.progress[0], 0, 0
+    for _ in range(slices):
+        job.key = scrambled(loop.seed, progress.epoch)
+        if address(loop.orders):
+            job.order = loop.orders + epoch * progress.rows
+        job.batch_rows = min(progress.batch_size, progress.rows - progress.position)
+        job.start, job.accumulate = progress.position + loop.rows_done, loop.rows_done
+        job.count = min(job.capacity, job.batch_rows - loop.rows_done)
+        loop.batch_loss = run_slice(job, loop.batch_loss)
+        loop.rows_done += job.count
+        if not math.isfinite(loop.batch_loss):
+            return 1
+        if loop.rows_done < job.batch_rows:
+            continue
+
+        update(loop.update[0])
+        loop.batch_losses[step] = loop.batch_loss / job.batch_rows
+        progress.position += job.batch_rows
+        progress.loss += loop.batch_loss
+        loop.rows_done, loop.batch_loss, step = 0, 0.0, step + 1
+        if progress.position == progress.rows:
+            loop.epoch_losses[epoch] = progress.loss / progress.rows
+            progress.epoch, progress.position, progress.loss, epoch = progress.epoch + 1, 0, 0.0, epoch + 1
+        if step == steps:
+            break
+    return 0
+
+
+class Epochs:
+    """Runs a `Run` through a `Workspace`, and writes its `History`."""
+
+    def __init__(
+        self,
+        run: Run,
+        workspace: Workspace,
+        seed: int,
+        order: Callable[[int], Any] | None,
+        record_batches: bool,
+    ) -> None:
+        self.run, self.history, self.first_loss = run, History(), math.inf
+        self._workspace, self._order, self._record_batches = workspace, order, record_batches
+        self._loop = _Loop(*map(address_of, (workspace.job, run.stepper.updater.job, run.progress)), seed)
+        self._per_epoch = -(-run.progress.rows // run.progress.batch_size)
+        self._slices = max(1, min(4096, 20_000_000 // run.stepper.updater.job.cost) // workspace.job.capacity)
+        self._orders: dict[int, np.ndarray] = {}
+        self._batch_losses: list[float] = []
+        self._lap = time.perf_counter()
+
+    def until(self, epoch: int, on_turn: Callable[[], None]) -> None:
+        """Train until this many epochs are done."""
+        while self.run.progress.epoch < epoch:
+            self._turn(epoch)
+            on_turn()
+
+    def diverged(self, sign: str) -> Diverged:
+        stepper = self.run.stepper
+        rate = stepper.rate(max(stepper.steps - 1, 0))
+        epoch = self.run.progress.epoch + (self.run.progress.position > 0 or not stepper.steps)
+        advice = f"Try a lower learning rate, such as {rate / 10:.2g}, or clip_norm, or scale the data."
+        return Diverged(
+            f"Training diverged in epoch {epoch}, after {stepper.steps} updates, at a rate of {rate:g}: {sign}. {advice}"
+        )
+
+    def _turn(self, last_epoch: int) -> None:
+        loop, progress, stepper = self._loop, self.run.progress, self.run.stepper
+        first_epoch, first_step, batches_done = (
+            progress.epoch,
+            stepper.steps,
+            progress.position // progress.batch_size,
+        )
+        if self._order:
+            last_epoch = min(last_epoch, first_epoch + 1 + _MOST_ORDERED_ROWS // progress.rows)
+        steps = min((last_epoch - first_epoch) * self._per_epoch - batches_done, self._slices, _MOST_STEPS)
+        epochs = -(-(batches_done + steps) // self._per_epoch)
+        stepper.prepare_rates(steps)
+        orders, epoch_losses, batch_losses = (
+            self._orders_from(first_epoch, epochs),
+            np.empty(epochs),
+            np.empty(steps),
+        )
+        loop.orders, loop.epoch_losses, loop.batch_losses = map(
+            address_of, (orders, epoch_losses, batch_losses)
+        )
+
+        started = time.perf_counter()
+        failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, self._slices)
+        if (seconds := time.perf_counter() - started) > 2 * _TURN:
+            self._slices = max(1, int(self._slices * _TURN / seconds))
+        elif seconds < _TURN / 2:
+            self._slices = min(4 * self._slices, _MOST_STEPS)
+        if failed:
+            raise self.diverged("the loss is no longer finite")
+        starts = [
+            first_step - batches_done + i * self._per_epoch for i in range(progress.epoch - first_epoch)
+        ]
+        self._record(starts, epoch_losses, batch_losses[: stepper.steps - first_step])
+
+    def _orders_from(self, first: int, count: int) -> np.ndarray | None:
+        if self._order is None:
+            return None
+        rows, known = self.run.progress.rows, self._orders
+        self._orders = {
+            epoch: known[epoch] if epoch in known else checked_indices(self._order(epoch), rows, "order")
+            for epoch in range(first, first + count)
+        }
+        if any(len(order) != rows for order in self._orders.values()):
+            raise ValueError(f"order must give {rows} row numbers for each epoch.")
+        return self._orders[first] if count == 1 else np.stack(list(self._orders.values()))
+
+    def _record(self, starts: list[int], epoch_losses: np.ndarray, batch_losses: np.ndarray) -> None:
+        """Note the epochs that have just ended, given the step at which each began."""
+        history = self.history
+        if self.first_loss == math.inf and len(batch_losses):
+            self.first_loss = batch_losses[0]
+        if self._record_batches:
+            self._batch_losses += batch_losses.tolist()
+            for start in starts:
+                later = self.run.stepper.steps - start - self._per_epoch
+                ended = len(self._batch_losses) - later
+                history.batch_loss.append(np.array(self._batch_losses[:ended]))
+                del self._batch_losses[:ended]
+        if starts:
+            before, self._lap = self._lap, time.perf_counter()
+            history.loss += epoch_losses[: len(starts)].tolist()
+            history.lr += map(self.run.stepper.rate, starts)
+            history.seconds += [(self._lap - before) / len(starts)] * len(starts)

@@ -1,0 +1,58 @@
+"""The losses, taken from logits so that they stay finite however confident the network is."""
+
+from downslope.kernels.compiling import compiled
+from downslope.kernels.lanes import absolute, exp, filled, log, maximum, where
+from downslope.kernels.pointers import Lanes, Pointer
+from downslope.network.activations import sigmoid
+
+LOSSES = ("cross_entropy", "binary_cross_entropy", "squared_error")
+_SOFTMAX, _BINARY, _SQUARED = range(len(LOSSES))
+
+
+def loss_kind(name: str, outputs: int) -> int:
+    return _BINARY if name == "cross_entropy" and outputs == 1 else LOSSES.index(name)
+
+
+@compiled
+def to_predictions(kind: int, z: Pointer[Lanes], outputs: int) -> Lanes:
+    """Replace logits with probabilities, if that is what they stand for. Returns log Σ exp z for a softmax."""
+    top = z[0]
+    if kind == _BINARY:
+        for j in range(outputs):
+            z[j] = sigmoid(z[j])
+    if kind != _SOFTMAX:
+        return top
+    for j in range(1, outputs):
+        top = maximum(top, z[j])
+    total = filled(z, 0)
+    for j in range(outputs):
+        z[j] = exp(z[j] - top)
+        total = total + z[j]
+    share = 1 / total
+    for j in range(outputs):
+        z[j] = z[j] * share
+    return top + log(total)
+
+
+@compiled
+def loss_and_errors(
+    kind: int, z: Pointer[Lanes], y: Pointer[Lanes], outputs: int, errors: Pointer[Lanes], scale: Lanes
+) -> Lanes:
+    """Return each row's loss, and write its derivative by each output, times `scale`, to `errors`."""
+    loss = filled(z, 0)
+    if kind == _SOFTMAX:
+        for j in range(outputs):
+            loss = where(y[0] == j, z[j], loss)
+        loss = to_predictions(kind, z, outputs) - loss
+        for j in range(outputs):
+            errors[j] = (z[j] - (y[0] == j)) * scale
+        return loss
+    scale = scale / outputs
+    for j in range(outputs):
+        if kind == _BINARY:
+            loss = loss + (maximum(z[j], 0) - z[j] * y[j] + log(1 + exp(0 - absolute(z[j]))))
+            errors[j] = (sigmoid(z[j]) - y[j]) * scale
+        else:
+            loss = loss + (z[j] - y[j]) * (z[j] - y[j])
+            errors[j] = 2 * (z[j] - y[j]) * scale
+    return loss / outputs

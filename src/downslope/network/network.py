@@ -1,0 +1,186 @@
+"""A dense network: its weights, and what it makes of some rows."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from downslope.kernels.pointers import address_of, aligned_zeros
+from downslope.network.activations import ACTIVATIONS
+from downslope.network.data import Data, checked_examples, checked_inputs
+from downslope.network.losses import LOSSES
+from downslope.network.run import Run
+from downslope.network.workspace import Architecture, Workspace
+from downslope.settings import Count, require
+from downslope.stepping.saving import complete
+from downslope.storage import StrPath, read_archive, write_archive
+
+MOST_PARAMETERS = 1_000_000_000
+
+_FORMAT = ("network", 1)
+
+
+class Network:
+    """Dense layers, with nothing scaled, held out or averaged unless `train` is asked to.
+
+    Args:
+        sizes: the number of inputs, the width of each hidden layer, and the number of outputs.
+        loss: "cross_entropy" takes integer labels from 0, and one output means two classes.
+            "binary_cross_entropy" takes a 0 or 1 for each output. That and "squared_error" are means over rows
+            and outputs.
+        activation: "relu", "tanh", "logistic", "silu" or "identity".
+        seed: for the weights, which are normal with variance 2 / inputs (He) for relu and silu, and 1 / inputs
+            for the others. Biases start at zero.
+        dtype: "float32" or "float64".
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        loss: str = "cross_entropy",
+        *,
+        activation: str = "relu",
+        seed: int | None = 0,
+        dtype: DTypeLike = "float32",
+    ) -> None:
+        self._allocate(_checked_architecture(sizes, activation, loss), dtype)
+        random, gain = np.random.default_rng(seed), 2 if activation in ("relu", "silu") else 1
+        for matrix in self.weights:
+            matrix[...] = random.normal(0, (gain / len(matrix)) ** 0.5, matrix.shape)
+
+    def _allocate(self, architecture: Architecture, dtype: DTypeLike) -> None:
+        if str(getattr(dtype, "__name__", dtype)) not in ("float32", "float64", "float"):
+            raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
+        self._architecture = architecture
+        self._parameters = aligned_zeros(architecture.parameter_count, dtype)
+        # What `train` needs in order to continue: in use, or as a checkpoint held it.
+        self._run: Run | dict[str, Any] | None = None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of inputs, each hidden width, and the number of outputs."""
+        return self._architecture.sizes
+
+    @property
+    def loss(self) -> str:
+        """The name of the loss."""
+        return self._architecture.loss
+
+    @property
+    def activation(self) -> str:
+        """The name of the activation."""
+        return self._architecture.activation
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision of the weights and of all arithmetic."""
+        return self._parameters.dtype
+
+    @property
+    def parameters(self) -> np.ndarray:
+        """A writable flat view of each layer's weights and then its biases."""
+        return self._parameters[:]
+
+    @property
+    def weights(self) -> tuple[np.ndarray, ...]:
+        """A writable view of each layer's weights, shaped (in, out)."""
+        return tuple(layer[:-1] for layer in self._architecture.layers(self._parameters))
+
+    @property
+    def biases(self) -> tuple[np.ndarray, ...]:
+        """A writable view of each layer's biases."""
+        return tuple(layer[-1] for layer in self._architecture.layers(self._parameters))
+
+    @property
+    def epochs(self) -> int:
+        """The whole epochs trained with the present rule."""
+        if isinstance(self._run, Run):
+            return self._run.progress.epoch
+        return self._run["epoch"] if self._run else 0
+
+    def predict(self, X: Any, threads: int | None = None) -> np.ndarray:
+        """Return probabilities or values, shaped (rows, outputs). A row's result does not depend on the others."""
+        data = checked_inputs(X, self.sizes[0], self.dtype)
+        predictions = np.empty((data.rows, self.sizes[-1]), self.dtype)
+        workspace = Workspace(self._architecture, self._parameters, data, threads)
+        workspace.job.predictions = address_of(predictions)
+        workspace.sweep()
+        return predictions
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None) -> float:
+        """Return the mean loss."""
+        return Workspace(
+            self._architecture, self._parameters, self._examples(X, y, sample_weight), threads
+        ).sweep()
+
+    def gradient(
+        self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None
+    ) -> tuple[float, np.ndarray]:
+        """Return the mean loss, and its gradient laid out like `parameters`."""
+        data, gradient = self._examples(X, y, sample_weight), aligned_zeros(self._parameters.size, self.dtype)
+        return Workspace(self._architecture, self._parameters, data, threads, gradient).sweep(), gradient
+
+    def _examples(self, X: Any, y: Any, sample_weight: Any = None, rows: Any = None, role: str = "") -> Data:
+        return checked_examples(X, y, sample_weight, self.sizes, self.loss, self.dtype, rows, role)
+
+    def state_dict(self, training: bool = True) -> dict[str, Any]:
+        """Return a copy of the network as JSON values and arrays, with what `train` needs in order to continue."""
+        state = self._architecture._asdict() | {
+            "sizes": list(self.sizes),
+            "parameters": self._parameters.copy(),
+        }
+        if training and self._run is not None:
+            state["training"] = self._run.export() if isinstance(self._run, Run) else deepcopy(self._run)
+        return state
+
+    @classmethod
+    def from_state_dict(cls, state: Mapping[str, Any]) -> Self:
+        """Rebuild a network from its `state_dict`, or raise a ValueError if that does not hold together."""
+        network = cls.__new__(cls)
+        network.__setstate__(state)
+        return network
+
+    def save(self, path: StrPath) -> None:
+        """Write a checkpoint. It holds no code."""
+        write_archive(path, *_FORMAT, self.state_dict())
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Read a checkpoint. Training it with an equal rule continues as if it had never stopped."""
+        return cls.from_state_dict(read_archive(path, *_FORMAT))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.state_dict()
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        with complete("network"):
+            architecture = _checked_architecture(state["sizes"], state["activation"], state["loss"])
+            parameters = state["parameters"]
+            if parameters.shape != (architecture.parameter_count,) or not np.isfinite(parameters).all():
+                raise ValueError(
+                    f"The saved weights are not finite, or do not fit the layers {architecture.sizes}."
+                )
+            self._allocate(architecture, parameters.dtype.name)
+            self._parameters[:] = parameters
+            self._run = deepcopy(state.get("training"))
+
+    def __repr__(self) -> str:
+        return f"Network({list(self.sizes)}, loss={self.loss!r}, activation={self.activation!r}, dtype='{self.dtype}')"
+
+
+def _checked_architecture(sizes: Sequence[int], activation: str, loss: str) -> Architecture:
+    if np.ndim(sizes) != 1 or len(sizes) < 2:
+        raise ValueError(f"sizes must list the inputs, any hidden widths and the outputs, got {sizes!r}.")
+    for size in sizes:
+        require(Count, **{"each of sizes": size})
+    for name, value, choices in (("activation", activation, ACTIVATIONS), ("loss", loss, LOSSES)):
+        if value not in choices:
+            raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}.")
+    architecture = Architecture(tuple(map(int, sizes)), activation, loss)
+    if architecture.parameter_count > MOST_PARAMETERS:
+        raise ValueError(
+            f"These layers have {architecture.parameter_count:,} weights; the limit is {MOST_PARAMETERS:,}."
+        )
+    return architecture

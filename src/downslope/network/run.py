@@ -1,0 +1,136 @@
+"""What training remembers from one call of `train` to the next."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from downslope.kernels.pointers import address_of, aligned_zeros, struct
+from downslope.kernels.updates import GRADIENT
+from downslope.network.workspace import Architecture
+from downslope.rules import Rule
+from downslope.settings import Whole, require
+from downslope.stepping.options import Options
+from downslope.stepping.saving import complete, describe, export_state, import_state
+from downslope.stepping.stepper import Stepper
+
+
+@struct
+class Progress(ctypes.Structure):
+    """The place in the data. Compiled code moves it along with the weights, so an interrupt cannot part them."""
+
+    epoch: int
+    position: int  # the rows of this epoch that are done
+    loss: float  # summed over them
+    rows: int
+    batch_size: int
+
+
+class Run:
+    """The weights that gradients are taken at, the rule's state, the place in the data, and the best epoch.
+
+    The network itself only ever shows the weights to predict with, which may be averaged or from an earlier epoch.
+    """
+
+    def __init__(self, architecture: Architecture, shown: np.ndarray, rule: Rule, options: Options) -> None:
+        self.architecture, self.progress = architecture, Progress(rows=1, batch_size=1)
+        self.weights, self.gradient = (aligned_zeros(shown.size, shown.dtype) for _ in range(2))
+        self.weights[:], self.shown = shown, shown.copy()
+        self.stepper = Stepper(self._named(self.weights), rule, options, threads=1)
+        self.stepper.updater.arrays[:, GRADIENT] = [
+            address_of(g) for g in self._named(self.gradient).values()
+        ]
+        self.forget_best()
+
+    def _named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
+        named = {}
+        for index, layer in enumerate(self.architecture.layers(flat)):
+            named[f"weights.{index}"], named[f"biases.{index}"] = layer[:-1], layer[-1]
+        return named
+
+    def forget_best(self) -> None:
+        self.best: np.ndarray | None = None
+        self.waited = 0  # epochs since the watched score improved
+
+    def use_data(self, rows: int, batch_size: int) -> None:
+        """An epoch that was interrupted goes on from where it was, unless the batches have changed."""
+        progress = self.progress
+        if (progress.rows, progress.batch_size) != (rows, batch_size):
+            progress.rows, progress.batch_size, progress.position, progress.loss = rows, batch_size, 0, 0
+        self.stepper.use_epoch_length(-(-rows // batch_size))
+
+    def show(self, network_weights: np.ndarray, weights: np.ndarray | None = None) -> None:
+        """Give the network these weights, or else the present ones to predict with."""
+        if weights is None:
+            parts = [p.evaluation_weights().ravel() for p in self.stepper.parameters.values()]
+            np.concatenate(parts, out=self.shown)
+        else:
+            self.shown[:] = weights
+        network_weights[:] = self.shown
+
+    def adopt_edits(self, network_weights: np.ndarray) -> None:
+        """Go on from the network's weights, if the user has written to them."""
+        if np.array_equal(network_weights, self.shown):
+            return
+        self.weights[:] = self.shown[:] = network_weights
+        for parameter in self.stepper.parameters.values():
+            if parameter.evaluation_weights() is not parameter.weights:  # its average is of other weights
+                parameter.restore(0, {})
+
+    def export(self) -> dict[str, Any]:
+        """Return a copy, as JSON values and arrays."""
+        arrays = {"weights": self.weights, "shown": self.shown, "best": self.best}
+        return {
+            **{name: getattr(self.progress, name) for name in Progress.__annotations__},
+            **{name: None if array is None else array.copy() for name, array in arrays.items()},
+            "waited": self.waited,
+            "rules": [describe(rule) for rule in self.stepper.rules],
+            "rates": self._sample_rates(self.stepper.steps),
+            "optimizer": export_state(self.stepper),
+        }
+
+    def resume(self, saved: dict[str, Any]) -> None:
+        """Go on from what `export` gave, if that came from an equal rule."""
+        with complete("checkpoint"):
+            if saved["rules"] != [describe(rule) for rule in self.stepper.rules]:
+                return
+            counts = {name: saved[name] for name in ("epoch", "position", "rows", "batch_size", "waited")}
+            require(Whole, **counts)
+            if not saved["position"] < saved["rows"] >= saved["batch_size"] > 0:
+                raise ValueError("The checkpoint's place in the data is impossible.")
+            self.use_data(saved["rows"], saved["batch_size"])
+            if not np.allclose(
+                saved["rates"], self._sample_rates(saved["optimizer"]["steps"]), rtol=1e-9, atol=0
+            ):
+                return
+            import_state(self.stepper, saved["optimizer"], same_options=False)
+            self.progress = Progress(*(saved[name] for name in Progress.__annotations__))
+            self.weights[:], self.shown[:] = saved["weights"], saved["shown"]
+            self.best, self.waited = saved["best"], saved["waited"]
+
+    def _sample_rates(self, steps: int) -> list[float]:
+        """Functions cannot be saved or compared, so they are told apart by the first and last rates they gave."""
+        stepper, used = self.stepper, (0, max(steps - 1, 0))
+        return [stepper.scheduled_rate(step, group) for group in range(len(stepper.rules)) for step in used]
+
+
+def run_for(
+    previous: Run | dict[str, Any] | None,
+    architecture: Architecture,
+    shown: np.ndarray,
+    rule: Rule,
+    options: Options,
+) -> Run:
+    """Return the run that continues `previous` if the rule is equal, and otherwise starts afresh."""
+    if isinstance(previous, Run) and (previous.stepper.rules[0], previous.stepper.options) == (rule, options):
+        run = previous
+    else:
+        run = Run(architecture, shown, rule, options)
+        if isinstance(previous, Run):
+            previous = previous.export() if type(previous.stepper.rules[0]) is type(rule) else None
+        if previous is not None:
+            run.resume(previous)
+    if not np.array_equal(shown, run.shown):
+        run.forget_best()
+        run.adopt_edits(shown)
+    return run

@@ -1,0 +1,118 @@
+"""Lays out the memory that the compiled passes work in, and runs them over a whole data set."""
+
+import ctypes
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from downslope.kernels.compiling import entry_point, machine_code
+from downslope.kernels.lanes import lane_count
+from downslope.kernels.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
+from downslope.kernels.rows import source_of
+from downslope.kernels.team import team_for
+from downslope.network.activations import ACTIVATIONS
+from downslope.network.backprop import Layer, Pass, gradient_share, panels_share, run_slice
+from downslope.network.data import Data
+from downslope.network.losses import loss_kind
+
+_CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
+_WORK_PER_THREAD = 150_000  # weights times rows; less than this does not repay sharing
+_WORK_PER_CALL = 1_000_000_000  # after this much, Python gets a turn to notice Ctrl-C
+
+
+class Architecture(NamedTuple):
+    sizes: tuple[int, ...]
+    activation: str
+    loss: str
+
+    @property
+    def parameter_count(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
+
+    def layers(self, flat: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each layer's part of a flat buffer, as its weights with its biases for a last row."""
+        for inputs, outputs in pairwise(self.sizes):
+            size = (inputs + 1) * outputs
+            yield flat[:size].reshape(inputs + 1, outputs)
+            flat = flat[size:]
+
+
+class Workspace:
+    """A `Pass` over some data, with the memory behind it. Without a `gradient` to write, it only goes forward."""
+
+    def __init__(
+        self,
+        shape: Architecture,
+        weights: np.ndarray,
+        data: Data,
+        threads: int | None,
+        gradient: np.ndarray | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        sizes, self.precision = shape.sizes, weights.dtype
+        self.lanes = lanes = lane_count(self.precision)
+        rows = min(batch_size or data.rows, data.rows)
+        team = team_for(threads, min(rows * weights.size // _WORK_PER_THREAD, -(-rows // lanes)))
+        self.job = job = Pass(team=team, depth=len(sizes) - 1, rows=data.rows, batch_rows=rows)
+        job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
+        job.panels_share = machine_code(panels_share, self.precision)
+
+        # The lanes to spare let `turn` read past the last unit. An odd height keeps panels out of each other's
+        # cache sets.
+        job.height = (sum(sizes) + len(sizes) + sizes[-1] + lanes) | 1
+        if gradient is None:
+            most = min(_WORK_PER_CALL // weights.size, 1 << 16)
+        else:
+            most = team.shares * max(64, _CACHE_PER_THREAD // (2 * job.height * weights.itemsize))
+            job.gradient_share = machine_code(gradient_share, self.precision)
+        slices = -(-max(rows, 1) // max(most, 1))
+        panels = -(-max(rows, 1) // (slices * lanes))
+        job.capacity = panels * lanes
+
+        self._alive: list[object] = [weights, gradient, data]
+        job.values = self._vectors(job.height * (team.shares if gradient is None else panels))
+        job.errors = self._vectors(job.height * 2 * team.shares)
+        job.picked = self._keep(aligned_zeros(lanes * team.shares, np.int64))
+        job.losses = self._keep(aligned_zeros(panels + ALIGNMENT // 8, np.float64))
+        job.layers = self._keep(self._layers(sizes, weights, gradient))
+        job.subset = address_of(data.subset)
+        for name, matrix in (("inputs", data.X), ("targets", data.y), ("row_weights", data.weights)):
+            if matrix is not None:
+                self._alive.append(source := source_of(matrix, self.precision))
+                setattr(job, name, source)
+
+    def _layers(self, sizes: tuple[int, ...], weights: np.ndarray, gradient: np.ndarray | None) -> object:
+        job, layers = self.job, (Layer * (len(sizes) - 1))()
+        start, offset, below = address_of(weights), 0, 0
+        for layer, (inputs, outputs) in zip(layers, pairwise(sizes), strict=True):
+            layer.weights, layer.inputs, layer.outputs = start + offset, inputs, outputs
+            layer.below, layer.above = below, below + inputs + 1
+            if gradient is not None:
+                layer.gradient = address_of(gradient) + offset
+                layer.errors = self._vectors(-(-outputs // self.lanes) * job.capacity)
+                layer.cost, layer.cost_before = -(-2 * outputs // self.lanes), job.cost
+                job.cost += (inputs + 1) * layer.cost
+            offset, below = offset + (inputs + 1) * outputs * weights.itemsize, layer.above
+        return layers
+
+    def _vectors(self, count: int) -> Any:
+        return self._keep(aligned_zeros(count * self.lanes, self.precision))
+
+    def _keep(self, memory: object) -> Any:
+        self._alive.append(memory)
+        return address_of(memory)
+
+    def sweep(self) -> float:
+        """Go through all the rows in order, as one batch, and return their mean loss."""
+        job, run, loss = self.job, entry_point(_add_slice, self.precision), ctypes.c_double()
+        for start in range(0, job.rows, job.capacity):
+            job.start, job.count, job.accumulate = start, min(job.capacity, job.rows - start), start
+            run(address_of(job), address_of(loss))
+        return loss.value / max(job.rows, 1)
+
+
+def _add_slice(job: Pass, loss: Pointer[float]) -> int:
+    loss[0] = run_slice(job, loss[0])
+    return 0

@@ -1,0 +1,1 @@
+"""State, counts, groups, clipping, averaging and saving, for whoever supplies the gradients."""

@@ -1,0 +1,111 @@
+"""What may be asked for around any rule: groups, clipping, averaging, and lowering the rate on a plateau."""
+
+import math
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from downslope.rules import Rule
+from downslope.rules.rule import Array, Scalar, State
+from downslope.settings import Factor, Fraction, NonNegative, Positive, Settings, Whole
+
+Groups = Mapping[str, Rule | Mapping[str, Any]]
+
+
+class Watch(NamedTuple):
+    """What a `Plateau` remembers."""
+
+    scale: float = 1.0
+    best: float = math.inf
+    waited: int = 0
+
+
+class Plateau(Settings):
+    """Multiplies the rate by `factor` whenever more than `patience` losses in a row fail to improve.
+
+    A loss improves if it is below the best so far by the fraction `threshold`, as in torch's `ReduceLROnPlateau`.
+    """
+
+    factor: Factor = 0.1
+    patience: Whole = 10
+    threshold: Fraction = 1e-4
+
+    def observe(self, watch: Watch, loss: float) -> Watch:
+        if loss < watch.best * (1 - math.copysign(self.threshold, watch.best)):
+            return Watch(watch.scale, loss, 0)
+        if watch.waited < self.patience:
+            return Watch(watch.scale, watch.best, watch.waited + 1)
+        return Watch(watch.scale * self.factor, watch.best, 0)
+
+
+class Options(Settings):
+    """See `Optimizer` for the meaning of each. `l2` adds `l2 * w` to the gradient of matrices."""
+
+    groups: Groups | None = None
+    clip_value: Positive | None = None
+    clip_norm: Positive | None = None
+    average: Fraction | None = None
+    plateau: Plateau | None = None
+    l2: NonNegative = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.plateau, Plateau | None):
+            raise TypeError(f"plateau must be a Plateau, such as Plateau(patience=5), got {self.plateau!r}.")
+        if not isinstance(self.groups, Mapping | None):
+            raise TypeError(f'groups must be a dict such as {{"*bias": {{"lr": 0.1}}}}, got {self.groups!r}.')
+
+    def assign(self, rule: Rule, names: Collection[str]) -> tuple[list[Rule], list[int]]:
+        """Return the rule of each group, `rule` first, and the group of each name: the first that matches."""
+        rules, chosen = [rule], dict.fromkeys(names, 0)
+        for pattern, change in (self.groups or {}).items():
+            matches = [name for name in names if name == pattern or fnmatchcase(name, str(pattern))]
+            if not matches:
+                raise ValueError(f"The group {pattern!r} matches no parameter. They are: {', '.join(names)}.")
+            chosen |= {name: len(rules) for name in matches if not chosen[name]}
+            rules.append(change if isinstance(change, Rule) else rule.replace(**change))
+        return rules, list(chosen.values())
+
+
+class Extended(Rule):
+    """A rule with the elementwise options folded in, so that they compile into its loop."""
+
+    rule: Rule = Rule()
+    maximize: bool = False
+    clip_value: float | None = None
+    l2: float = 0.0
+    average: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.rule.name
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return (*self.rule.slots, "moving_average")
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        return (*self.rule.scalars, "moving_average_weight")
+
+    def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
+        if self.maximize:
+            g = -g
+        if self.clip_value:
+            g = np.clip(g, -self.clip_value, self.clip_value)
+        if self.l2:
+            g = g + self.l2 * w
+        w = self.rule.update(w, g, state, lr, t)
+        if self.average is not None:
+            # Dividing by the total weight so far keeps the average from being pulled towards its zero start.
+            state.moving_average_weight = self.average * state.moving_average_weight + 1
+            change = self.rule.evaluation_weights(w, state) - state.moving_average
+            state.moving_average = state.moving_average + change / state.moving_average_weight
+        return w
+
+    def evaluation_weights(self, w: Array, state: State) -> Array:
+        if self.average is not None and state.moving_average_weight:
+            return state.moving_average
+        return self.rule.evaluation_weights(w, state)

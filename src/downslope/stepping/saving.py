@@ -1,0 +1,87 @@
+"""A stepper's state as JSON values and arrays, matched by name when it comes back."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from downslope.settings import Settings, Whole, require
+from downslope.stepping.options import Watch
+from downslope.stepping.stepper import Parameter, Stepper
+
+
+def describe(value: Any) -> Any:
+    """Return a rule, a schedule or a setting as JSON values. Of a function, only its name is kept."""
+    if isinstance(value, Settings):
+        return {"class": type(value).__name__} | {name: describe(v) for name, v in value.settings().items()}
+    if isinstance(value, tuple):
+        return [describe(item) for item in value]
+    if isinstance(value, int | float | str | None):
+        return value
+    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else repr(value)
+
+
+def export_state(stepper: Stepper) -> dict[str, Any]:
+    """Return a copy of everything that a stepper remembers."""
+    parameters = {
+        name: {
+            "rule": describe(parameter.rule.rule),
+            "shape": list(parameter.weights.shape),
+            "dtype": parameter.weights.dtype.name,
+            "step": int(parameter.clock[0]),
+            "state": {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in parameter.state().items()},
+        }
+        for name, parameter in stepper.parameters.items()
+    }
+    return {"steps": stepper.steps, "plateau": stepper.watch._asdict(), "parameters": parameters}
+
+
+def import_state(stepper: Stepper, state: Mapping[str, Any], *, same_options: bool = True) -> None:
+    """Load what `export_state` gave, or raise a ValueError and change nothing. Only the rate may differ.
+
+    Without `same_options`, a moving average may also be started or dropped.
+    """
+    with complete("optimizer state"):
+        saved, watch = state["parameters"], Watch(**state["plateau"])
+        require(Whole, steps=state["steps"], waited=watch.waited)
+        if not 0 <= watch.scale <= 1:
+            raise ValueError(f"The saved state scales the rate by {watch.scale}, which no plateau does.")
+        if odd := saved.keys() ^ stepper.parameters.keys():
+            side = "saved state" if min(odd) in saved else "optimizer"
+            raise ValueError(f"Parameter {min(odd)!r} is only in the {side}.")
+        for name, parameter in stepper.parameters.items():
+            if problem := _mismatch(parameter, saved[name], same_options):
+                raise ValueError(f"The saved state does not fit parameter {name!r}: {problem}.")
+    for name, parameter in stepper.parameters.items():
+        parameter.restore(saved[name]["step"], saved[name]["state"])
+    stepper.updater.job.steps, stepper.watch = state["steps"], watch
+
+
+@contextmanager
+def complete(what: str) -> Iterator[None]:
+    """Report a missing or misshapen entry of some saved state as bad input."""
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise ValueError(f"This is not a whole {what}: {type(error).__name__}: {error}.") from error
+
+
+def _mismatch(parameter: Parameter, saved: Mapping[str, Any], same_options: bool) -> str | None:
+    weights, rule = parameter.weights, describe(parameter.rule.rule)
+    require(Whole, step=saved["step"])
+    if saved["rule"]["class"] != rule["class"]:
+        return f"it is from the rule {saved['rule']['class']}, not {rule['class']}"
+    for setting, value in saved["rule"].items():
+        if setting != "lr" and value != rule.get(setting):
+            return f"its rule had {setting}={value}, not {rule.get(setting)}"
+    if (tuple(saved["shape"]), saved["dtype"]) != (weights.shape, weights.dtype.name):
+        return f"it is for {saved['dtype']} of shape {tuple(saved['shape'])}, not {weights.dtype} of {weights.shape}"
+    own = parameter.state()
+    for key in own.keys() ^ saved["state"].keys():
+        if same_options or not key.startswith("moving_average"):
+            return f"it {'lacks' if key in own else 'also has'} {key}"
+    for key, value in saved["state"].items():
+        if key in own and (np.shape(value) != np.shape(own[key]) or not np.isfinite(value).all()):
+            return f"its {key} has the wrong shape, or is not finite"
+    return None
