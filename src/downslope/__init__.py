@@ -30,7 +30,7 @@ _LAZY = {
     "race": "lessons",
 }
 
-__all__ = ["schedules", *rules.__all__, *_LAZY]  # noqa: PLE0604
+__all__ = ["schedules", *rules.__all__, *_LAZY]
 
 
 def __getattr__(name: str) -> Any:

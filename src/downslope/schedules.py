@@ -5,10 +5,10 @@ Pass one as a rule's `lr`. Wrap it in `per_epoch` to make `n` count epochs inste
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
-from downslope.settings import Count, Factor, Fraction, NonNegative, Positive, Rate, Settings, Whole, require
+from downslope.settings import Count, Factor, Fraction, NonNegative, Positive, Rate, Schedule, Settings, Whole, require
 
 __all__ = [
     "cosine",
@@ -21,6 +21,7 @@ __all__ = [
     "per_epoch",
     "piecewise",
     "polynomial",
+    "scaled",
     "step",
     "warm_restarts",
 ]
@@ -106,9 +107,7 @@ class cosine(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.warmup >= self.steps:
-            raise ValueError(
-                f"steps includes the warm-up, so it must exceed {self.warmup}, got {self.steps}."
-            )
+            raise ValueError(f"steps includes the warm-up, so it must exceed {self.warmup}, got {self.steps}.")
 
     def __call__(self, n: int) -> float:
         if n < self.warmup:
@@ -180,25 +179,28 @@ class join(Settings):
         return lr(n - (self.boundaries[piece - 1] if piece else 0)) if callable(lr) else lr
 
 
+class scaled(Settings):
+    """`factor * schedule(n)`."""
+
+    schedule: Schedule
+    factor: NonNegative
+
+    def __call__(self, n: int) -> float:
+        return self.factor * self.schedule(n)
+
+
 class per_epoch(Settings):
     """Makes a schedule, or any function, count epochs instead of updates.
 
     `train` and `minimize` know how many `updates` make an epoch. Elsewhere, say it.
     """
 
-    schedule: Callable[[int], float]
+    schedule: Schedule
     updates: Count | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not callable(self.schedule):
-            raise ValueError(f"per_epoch takes a schedule or a function of the epoch, got {self.schedule!r}.")
 
     def __call__(self, n: int) -> float:
         if self.updates is None:
-            raise ValueError(
-                "The length of an epoch is not known here: write per_epoch(schedule, updates=...)."
-            )
+            raise ValueError("The length of an epoch is not known here: write per_epoch(schedule, updates=...).")
         return self.schedule(n // self.updates)
 
 
@@ -206,6 +208,8 @@ def with_epoch_length(lr: Rate, updates: int) -> Rate:
     """Tell each `per_epoch` schedule in `lr` how many updates make an epoch, unless it already says."""
     if isinstance(lr, per_epoch) and lr.updates is None:
         return lr.replace(updates=updates)
+    if isinstance(lr, scaled):
+        return lr.replace(schedule=with_epoch_length(lr.schedule, updates))
     if isinstance(lr, join):
         return lr.replace(schedules=[with_epoch_length(piece, updates) for piece in lr.schedules])
     return lr
@@ -217,9 +221,7 @@ def _half_cosine(start: float, end: float, progress: float) -> float:
 
 def _check_pieces(pieces: Sequence[Rate], kind: object, boundaries: Sequence[int]) -> None:
     if len(pieces) != len(boundaries) + 1:
-        raise ValueError(
-            f"{len(boundaries)} boundaries need {len(boundaries) + 1} pieces, got {len(pieces)}."
-        )
+        raise ValueError(f"{len(boundaries)} boundaries need {len(boundaries) + 1} pieces, got {len(pieces)}.")
     for piece in pieces:
         require(kind, rate=piece)
     for boundary in boundaries:

@@ -42,6 +42,7 @@ Betas = Annotated[
         lambda x: isinstance(x, tuple) and len(x) == 2 and all(map(_fraction, x)),
     ),
 ]
+Schedule = Annotated[Callable[[int], float], Check("a schedule, or a function of a count", callable)]
 Rate = Annotated[
     float | Callable[[int], float],
     Check("a finite number of at least 0, or a schedule", lambda x: callable(x) or (_number(x) and x >= 0)),
@@ -78,9 +79,7 @@ class Settings:
         """Return a copy with some settings changed."""
         settings = self.settings()
         if unknown := changes.keys() - settings.keys():
-            raise ValueError(
-                f"{type(self).__name__} has no setting {min(unknown)!r}; it has {', '.join(settings)}."
-            )
+            raise ValueError(f"{type(self).__name__} has no setting {min(unknown)!r}; it has {', '.join(settings)}.")
         return type(self)(**settings | changes)
 
 

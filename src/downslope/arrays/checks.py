@@ -31,16 +31,12 @@ def require_unchanged(name: str, array: np.ndarray, layout: dict[str, Any]) -> N
     """Check that a parameter still has the `__array_interface__` that it came with."""
     _require_writable(name, array)
     if array.__array_interface__ != layout:
-        raise ValueError(
-            f"Parameter {name!r} was reshaped or resized since the optimizer was made. Make a new one."
-        )
+        raise ValueError(f"Parameter {name!r} was reshaped or resized since the optimizer was made. Make a new one.")
 
 
 def checked_gradient(name: str, gradient: Any, shape: tuple[int, ...]) -> np.ndarray:
     if np.ma.is_masked(gradient):
-        raise ValueError(
-            f"The gradient of parameter {name!r} has masked elements. Fill them, say with zeros."
-        )
+        raise ValueError(f"The gradient of parameter {name!r} has masked elements. Fill them, say with zeros.")
     try:
         array = np.asarray(gradient)
     except ValueError as error:

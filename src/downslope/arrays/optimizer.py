@@ -135,9 +135,7 @@ class Optimizer:
     def evaluation_weights(self) -> Any:
         """Return a copy of the parameters to predict with: averaged, if the rule or `average` keeps an average."""
         self._refresh_copies()
-        return rebuild(
-            self._params, (np.array(p.evaluation_weights()) for p in self._stepper.parameters.values())
-        )
+        return rebuild(self._params, (np.array(p.evaluation_weights()) for p in self._stepper.parameters.values()))
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

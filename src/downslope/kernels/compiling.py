@@ -83,9 +83,7 @@ class _Notice(event.Listener):
     def on_start(self, event: Any) -> None:
         if not self.given:
             self.given = True
-            print(
-                "Downslope is compiling its kernels for this machine; later runs reuse them.", file=sys.stderr
-            )
+            print("Downslope is compiling its kernels for this machine; later runs reuse them.", file=sys.stderr)
 
     def on_end(self, event: Any) -> None:
         pass

@@ -56,17 +56,13 @@ class ArrayUpdater:
         self._expected = (_Expected * len(parameters))()
         for index, (p, shape) in enumerate(zip(parameters, self._shapes, strict=True)):
             flags = _ALIGNED | (_C_ORDER if p.flags.c_contiguous else _F_ORDER)
-            self._expected[index] = _Expected(
-                id(p), id(p.dtype.type), flags, p.ndim, address_of(shape), p.nbytes
-            )
+            self._expected[index] = _Expected(id(p), id(p.dtype.type), flags, p.ndim, address_of(shape), p.nbytes)
         bounds = sorted(np.lib.array_utils.byte_bounds(p) if p.size else (0, 0) for p in parameters)
         self._bounds = np.array(bounds, np.int64).T.copy()
         pointers = map(address_of, (updater.job, self._expected))
         self._check = _Check(*pointers, id(np.ndarray), id(None), *map(address_of, self._bounds))
         self._alive = updater, list(parameters)
-        function = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(
-            machine_code(_checked_update)
-        )
+        function = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(machine_code(_checked_update))
         self.run: Callable[[list], int] = partial(function, ctypes.c_void_p(address_of(self._check)))
 
 

@@ -163,9 +163,7 @@ def reals(b: ir.IRBuilder, pointer: Any) -> Any:
 call = returning(types.void)(vector_ir.call_address)
 
 
-def define_operator(
-    symbol: Callable[..., Any], returns: Callable[..., Any], *patterns: tuple[Any, ...]
-) -> Any:
+def define_operator(symbol: Callable[..., Any], returns: Callable[..., Any], *patterns: tuple[Any, ...]) -> Any:
     """Like `primitive`, for an operator on operands whose types match one of the patterns."""
 
     def define(emit: Callable[..., Any]) -> None:

@@ -196,16 +196,9 @@ def _emit_tile(b: ir.IRBuilder, rows: int, registers: int, size: int, *operands:
 
     def add_run(start: Value, numbers: Value, *sums: Value) -> list[Value]:
         def add_term(k: Value, *sums: Value) -> list[Value]:
-            vectors = [
-                load(b, at(right, b.add(start, k), INT(2 * size), r * size), size) for r in range(registers)
-            ]
-            factors = [
-                splat(b, b.load(at(at(numbers, k, step), INT(row), row_stride)), size) for row in range(rows)
-            ]
-            return [
-                vector_ir.multiply_add(b, factors[i], vectors[j], s)
-                for (i, j), s in zip(cells, sums, strict=True)
-            ]
+            vectors = [load(b, at(right, b.add(start, k), INT(2 * size), r * size), size) for r in range(registers)]
+            factors = [splat(b, b.load(at(at(numbers, k, step), INT(row), row_stride)), size) for row in range(rows)]
+            return [vector_ir.multiply_add(b, factors[i], vectors[j], s) for (i, j), s in zip(cells, sums, strict=True)]
 
         rest = b.sub(depth, start)
         length = b.select(b.icmp_signed("<", rest, run), rest, run)
@@ -238,9 +231,6 @@ def _transpose_square(b: ir.IRBuilder, out: Value, out_stride: Value, square: Va
     while block := block // 2:
         upper = indices([size + j - block if j & block else j for j in range(size)])
         lower = indices([size + j if j & block else j + block for j in range(size)])
-        rows = [
-            b.shuffle_vector(rows[i & ~block], rows[i | block], lower if i & block else upper)
-            for i in range(size)
-        ]
+        rows = [b.shuffle_vector(rows[i & ~block], rows[i | block], lower if i & block else upper) for i in range(size)]
     for i, row in enumerate(rows):
         store(b, row, b.gep(out, [b.mul(INT(i), out_stride)]))

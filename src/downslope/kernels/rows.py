@@ -49,9 +49,7 @@ def gather(panel: Pointer[Lanes], source: Source, rows: Pointer[int], count: int
         call(source.reader, panel, source, source.data, source.column_indices, rows, count)
 
 
-def _read_dense(
-    panel: Pointer[Lanes], source: Source, data: Any, _: int, rows: Pointer[int], count: int
-) -> None:
+def _read_dense(panel: Pointer[Lanes], source: Source, data: Any, _: int, rows: Pointer[int], count: int) -> None:
     out, lanes, row_stride, step = reals(panel), width(panel), source.row_stride, source.column_stride
     for first in range(0, source.columns, 64):  # a block of the panel stays in the cache while it fills
         last = min(first + 64, source.columns)

@@ -106,12 +106,8 @@ class _Emitter:
         self._read_numbers(constants, clock, lr)
         self.scale = convert(self.b, scale, self.real)
         names = ["w", "g", *(f"state.{name}" for name, _ in self.formula.slots)]
-        pointers = {
-            n: self._array(arrays, i, self.storage if i < 2 else self.real) for i, n in enumerate(names)
-        }
-        self.inputs = {
-            i: n.args[0] for i, n in enumerate(self.nodes) if n.op == "input" and n.args[0] in pointers
-        }
+        pointers = {n: self._array(arrays, i, self.storage if i < 2 else self.real) for i, n in enumerate(names)}
+        self.inputs = {i: n.args[0] for i, n in enumerate(self.nodes) if n.op == "input" and n.args[0] in pointers}
         self.pointers = pointers
         results = [(pointers["w"], self.formula.weights)]
         results += [(pointers[f"state.{name}"], node) for name, node in self.formula.slots]
@@ -216,12 +212,8 @@ class _Emitter:
         if node.op == "matmul":
             self.spare.append(self._take_scratch())
             arguments += [INT(shapes[1][1]), self.spare[-1]]
-            self.cost += (
-                math.prod(shapes[0]) * shapes[1][1] // (16 * max(1, math.prod(self.formula.shape or ())))
-            )
-        vector_ir.call_address(
-            self.b, INT(machine_code(getattr(products, node.op), self.precision)), *arguments
-        )
+            self.cost += math.prod(shapes[0]) * shapes[1][1] // (16 * max(1, math.prod(self.formula.shape or ())))
+        vector_ir.call_address(self.b, INT(machine_code(getattr(products, node.op), self.precision)), *arguments)
 
     def _in_memory(self, index: int) -> Value:
         if index not in self.stored:

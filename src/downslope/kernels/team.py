@@ -86,9 +86,7 @@ def _hire(team: Team) -> None:
         while len(_helpers) + 1 < team.shares:
             seat = _seats[(len(_helpers) + 1) * _SEAT :]
             seat[_ALARM] = new_lock()
-            _helpers.append(
-                threading.Thread(target=serve, args=[address_of(seat)], name="downslope", daemon=True)
-            )
+            _helpers.append(threading.Thread(target=serve, args=[address_of(seat)], name="downslope", daemon=True))
             _helpers[-1].start()
 
 

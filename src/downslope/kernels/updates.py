@@ -62,9 +62,7 @@ class Update(ctypes.Structure):
     scratch_size: int
     norms: Pointer[float]
     blocks: int
-    rates: Pointer[
-        float
-    ]  # a row for each update from `rates_from`, `rates_stride` apart; a column for each group
+    rates: Pointer[float]  # a row for each update from `rates_from`, `rates_stride` apart; a column for each group
     rates_from: int
     rates_stride: int
     limit: float  # refuse gradients whose norm is not below this; 0 for no check

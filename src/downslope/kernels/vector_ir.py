@@ -86,9 +86,7 @@ def store(b: ir.IRBuilder, vector: Value, pointer: Value, wanted: Value = None) 
         b.store(vector, pointer, align=1)
     else:
         mask = first(b, wanted, vector.type.count)
-        call(
-            b, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, pointer, INT32(1), mask
-        )
+        call(b, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, pointer, INT32(1), mask)
 
 
 def first(b: ir.IRBuilder, wanted: Value, count: int) -> Value:
@@ -137,9 +135,7 @@ def _comparison(sign: str) -> Callable[..., Value]:
 
 def _extreme(sign: str) -> Callable[..., Value]:
     """Like NumPy's, and unlike the bare instruction, the result is NaN if either operand is."""
-    return lambda b, x, y: b.select(
-        b.fcmp_unordered("uno", x, x), x, b.select(b.fcmp_ordered(sign, x, y), x, y)
-    )
+    return lambda b, x, y: b.select(b.fcmp_unordered("uno", x, x), x, b.select(b.fcmp_ordered(sign, x, y), x, y))
 
 
 def _sign(b: ir.IRBuilder, x: Value) -> Value:

@@ -60,9 +60,7 @@ class Pass(ctypes.Structure):
     height: int
     capacity: int  # the rows in a slice
     values: Pointer[Lanes]  # for each panel in a slice; or for each thread, if there is no backward pass
-    errors: Pointer[
-        Lanes
-    ]  # for each thread: first each unit's slope, then the loss's derivative by its input
+    errors: Pointer[Lanes]  # for each thread: first each unit's slope, then the loss's derivative by its input
     picked: Pointer[int]  # for each thread, a panel's row numbers
     losses: Pointer[float]  # for each panel
     predictions: Pointer[Real]
@@ -127,9 +125,7 @@ def _forward(job: Pass, values: Pointer[Lanes], slopes: Pointer[Lanes], start: i
                 kept = (rate <= uniform(a[i], key + i * 0x2545F491, start)) * (1 / (1 - rate))
                 a[i], slope[i] = a[i] * kept, slope[i] * kept
         a[layer.inputs] = filled(a, 1)
-        multiply(
-            values + layer.above, layer.weights, layer.outputs, layer.inputs + 1, 1, layer.outputs, a, count
-        )
+        multiply(values + layer.above, layer.weights, layer.outputs, layer.inputs + 1, 1, layer.outputs, a, count)
 
 
 @compiled

@@ -48,9 +48,7 @@ def checked_examples(
     X = checked_inputs(X, sizes[0], precision, f"{role}X").X
     count, y = X.shape[0], _numeric(y, f"{role}y")
     if y.ndim not in (1, 2) or len(y) != count:
-        raise ValueError(
-            f"{role}X has {count} rows, but {role}y has shape {y.shape}. Give one target for each row."
-        )
+        raise ValueError(f"{role}X has {count} rows, but {role}y has shape {y.shape}. Give one target for each row.")
     subset = None if rows is None else checked_indices(rows, count, "rows")
     used = count if subset is None else len(subset)
     if not used:
@@ -72,9 +70,7 @@ def checked_indices(indices: Any, count: int, name: str) -> np.ndarray:
 def _numeric(values: Any, name: str) -> np.ndarray:
     """Return the values as an array that compiled code can read where it lies."""
     try:
-        array = np.asarray(
-            values.astype(float).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values
-        )
+        array = np.asarray(values.astype(float).filled(np.nan) if isinstance(values, np.ma.MaskedArray) else values)
         if array.dtype == object:
             array = array.astype(float)
     except (TypeError, ValueError) as error:
@@ -107,9 +103,7 @@ def _require_finite(matrix: np.ndarray, name: str, precision: np.dtype, locate: 
             value = chunk[row, column]
             place = f" at row {start + row}, column {column}" if locate else ""
             if np.isfinite(value):
-                raise ValueError(
-                    f"{name} holds {value}{place}, which is too large for {precision}. Scale it down."
-                )
+                raise ValueError(f"{name} holds {value}{place}, which is too large for {precision}. Scale it down.")
             what = "NaN" if np.isnan(value) else "infinity"
             raise ValueError(f"{name} holds {what}{place}. Fill or drop such values; {_ESTIMATORS}")
 
@@ -118,9 +112,7 @@ def _require_targets(y: np.ndarray, name: str, outputs: int, loss: str) -> None:
     labels = loss == "cross_entropy"
     if y.shape[1] != (1 if labels else outputs):
         wanted = "one integer label for each row, not one-hot columns" if labels else "one for each output"
-        raise ValueError(
-            f"{name} has {y.shape[1]} columns and the network {outputs} outputs; it needs {wanted}."
-        )
+        raise ValueError(f"{name} has {y.shape[1]} columns and the network {outputs} outputs; it needs {wanted}.")
     if loss == "squared_error":
         return
     top = max(outputs - 1, 1) if labels else 1
@@ -130,17 +122,13 @@ def _require_targets(y: np.ndarray, name: str, outputs: int, loss: str) -> None:
             wrong |= chunk != np.floor(chunk)
         if wrong.any():
             wanted = f"whole-number labels from 0 to {top}" if labels else "targets from 0 to 1"
-            raise ValueError(
-                f"{name} holds {chunk[wrong][0]}, but {loss} with {outputs} outputs takes {wanted}."
-            )
+            raise ValueError(f"{name} holds {chunk[wrong][0]}, but {loss} with {outputs} outputs takes {wanted}.")
 
 
 def _checked_weights(sample_weight: Any, count: int, subset: np.ndarray | None) -> np.ndarray:
     weights = _numeric(sample_weight, "sample_weight")
     if weights.shape != (count,):
-        raise ValueError(
-            f"sample_weight must have one value for each of {count} rows, got shape {weights.shape}."
-        )
+        raise ValueError(f"sample_weight must have one value for each of {count} rows, got shape {weights.shape}.")
     mean = (weights if subset is None else weights[subset]).mean(dtype=float)
     if not (weights.min() >= 0 and weights.max() < np.inf and 0 < mean < np.inf):
         raise ValueError("sample_weight must be finite and not negative, and must not be all zero.")

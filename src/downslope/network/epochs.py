@@ -146,9 +146,7 @@ class Epochs:
             np.empty(epochs),
             np.empty(steps),
         )
-        loop.orders, loop.epoch_losses, loop.batch_losses = map(
-            address_of, (orders, epoch_losses, batch_losses)
-        )
+        loop.orders, loop.epoch_losses, loop.batch_losses = map(address_of, (orders, epoch_losses, batch_losses))
 
         started = time.perf_counter()
         failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, self._slices)
@@ -158,9 +156,7 @@ class Epochs:
             self._slices = min(4 * self._slices, _MOST_STEPS)
         if failed:
             raise self.diverged("the loss is no longer finite")
-        starts = [
-            first_step - batches_done + i * self._per_epoch for i in range(progress.epoch - first_epoch)
-        ]
+        starts = [first_step - batches_done + i * self._per_epoch for i in range(progress.epoch - first_epoch)]
         self._record(starts, epoch_losses, batch_losses[: stepper.steps - first_step])
 
     def _orders_from(self, first: int, count: int) -> np.ndarray | None:

@@ -102,18 +102,23 @@ class Network:
 
     def predict(self, X: Any, threads: int | None = None) -> np.ndarray:
         """Return probabilities or values, shaped (rows, outputs). A row's result does not depend on the others."""
+        return self._outputs(self._architecture, X, threads)
+
+    def logits(self, X: Any, threads: int | None = None) -> np.ndarray:
+        """Return the last layer's outputs, before any softmax or sigmoid."""
+        return self._outputs(self._architecture._replace(loss="squared_error"), X, threads)
+
+    def _outputs(self, architecture: Architecture, X: Any, threads: int | None) -> np.ndarray:
         data = checked_inputs(X, self.sizes[0], self.dtype)
-        predictions = np.empty((data.rows, self.sizes[-1]), self.dtype)
-        workspace = Workspace(self._architecture, self._parameters, data, threads)
-        workspace.job.predictions = address_of(predictions)
+        outputs = np.empty((data.rows, self.sizes[-1]), self.dtype)
+        workspace = Workspace(architecture, self._parameters, data, threads)
+        workspace.job.predictions = address_of(outputs)
         workspace.sweep()
-        return predictions
+        return outputs
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None) -> float:
         """Return the mean loss."""
-        return Workspace(
-            self._architecture, self._parameters, self._examples(X, y, sample_weight), threads
-        ).sweep()
+        return Workspace(self._architecture, self._parameters, self._examples(X, y, sample_weight), threads).sweep()
 
     def gradient(
         self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None
@@ -159,9 +164,7 @@ class Network:
             architecture = _checked_architecture(state["sizes"], state["activation"], state["loss"])
             parameters = state["parameters"]
             if parameters.shape != (architecture.parameter_count,) or not np.isfinite(parameters).all():
-                raise ValueError(
-                    f"The saved weights are not finite, or do not fit the layers {architecture.sizes}."
-                )
+                raise ValueError(f"The saved weights are not finite, or do not fit the layers {architecture.sizes}.")
             self._allocate(architecture, parameters.dtype.name)
             self._parameters[:] = parameters
             self._run = deepcopy(state.get("training"))

@@ -37,9 +37,7 @@ class Run:
         self.weights, self.gradient = (aligned_zeros(shown.size, shown.dtype) for _ in range(2))
         self.weights[:], self.shown = shown, shown.copy()
         self.stepper = Stepper(self._named(self.weights), rule, options, threads=1)
-        self.stepper.updater.arrays[:, GRADIENT] = [
-            address_of(g) for g in self._named(self.gradient).values()
-        ]
+        self.stepper.updater.arrays[:, GRADIENT] = [address_of(g) for g in self._named(self.gradient).values()]
         self.forget_best()
 
     def _named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
@@ -99,9 +97,7 @@ class Run:
             if not saved["position"] < saved["rows"] >= saved["batch_size"] > 0:
                 raise ValueError("The checkpoint's place in the data is impossible.")
             self.use_data(saved["rows"], saved["batch_size"])
-            if not np.allclose(
-                saved["rates"], self._sample_rates(saved["optimizer"]["steps"]), rtol=1e-9, atol=0
-            ):
+            if not np.allclose(saved["rates"], self._sample_rates(saved["optimizer"]["steps"]), rtol=1e-9, atol=0):
                 return
             import_state(self.stepper, saved["optimizer"], same_options=False)
             self.progress = Progress(*(saved[name] for name in Progress.__annotations__))

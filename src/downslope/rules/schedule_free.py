@@ -37,9 +37,7 @@ class ScheduleFreeAdamW(Rule):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.betas[0]:
-            raise ValueError(
-                "betas[0] must be above 0: the averaged weights are recovered by dividing by it."
-            )
+            raise ValueError("betas[0] must be above 0: the averaged weights are recovered by dividing by it.")
 
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
         beta1, beta2 = self.betas

@@ -61,9 +61,7 @@ class Momentum(Rule):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.average and self.dampening:
-            raise ValueError(
-                "average=True already scales the gradient by 1 - momentum: leave dampening at 0."
-            )
+            raise ValueError("average=True already scales the gradient by 1 - momentum: leave dampening at 0.")
 
     @property
     def typical_lr(self) -> float:

@@ -55,9 +55,7 @@ class Tape:
         symbols = [self.symbol(operand) for operand in operands]
         shapes = {symbol.extent for symbol in symbols} - {None}
         if len(shapes) > 1:
-            raise TypeError(
-                f"arrays must have the same shape, but these are {' and '.join(map(str, shapes))}"
-            )
+            raise TypeError(f"arrays must have the same shape, but these are {' and '.join(map(str, shapes))}")
         return self.record(op, tuple(symbol.index for symbol in symbols), shapes.pop() if shapes else None)
 
 
@@ -103,9 +101,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return Symbol(self.tape, self.index)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Any:  # type: ignore[override]
-        result = self._apply(
-            ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", operands
-        )
+        result = self._apply(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", operands)
         if out is None or out[0].extent is None:
             return result
         out[0].index = result.index  # as in NumPy, `m *= beta` changes the array under all its names
@@ -131,9 +127,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         )
 
     def __float__(self) -> NoReturn:
-        raise TypeError(
-            "this value changes from update to update; use NumPy's functions on it, such as np.sqrt"
-        )
+        raise TypeError("this value changes from update to update; use NumPy's functions on it, such as np.sqrt")
 
     __index__ = __float__
 

@@ -52,9 +52,7 @@ class Parameter:
 class Stepper:
     """Sets up an `Updater` for named arrays. Whoever has the gradients gives it their addresses and runs it."""
 
-    def __init__(
-        self, weights: Mapping[str, np.ndarray], rule: Rule, options: Options, threads: int | None
-    ) -> None:
+    def __init__(self, weights: Mapping[str, np.ndarray], rule: Rule, options: Options, threads: int | None) -> None:
         require_rule(rule)
         self.options, self.watch = options, Watch()
         self.rules, groups = options.assign(rule, weights)
@@ -95,9 +93,7 @@ class Stepper:
         lr = self._rates[group]
         rate = float(lr(step)) if callable(lr) else lr
         if not 0 <= rate < math.inf:
-            raise ValueError(
-                f"The schedule gave a rate of {rate} at update {step}; it must be finite and at least 0."
-            )
+            raise ValueError(f"The schedule gave a rate of {rate} at update {step}; it must be finite and at least 0.")
         return rate
 
     def prepare_next_rates(self) -> None:
@@ -133,9 +129,7 @@ def _extend(rule: Rule, options: Options, shape: tuple[int, ...]) -> Extended:
     return Extended(rule=rule.for_shape(shape), clip_value=options.clip_value, l2=l2, average=options.average)
 
 
-def _trace_once(
-    rule: Extended, shape: tuple[int, ...], traced: list[Any]
-) -> tuple[Formula, tuple[float, ...]]:
+def _trace_once(rule: Extended, shape: tuple[int, ...], traced: list[Any]) -> tuple[Formula, tuple[float, ...]]:
     for known, formula, constants in traced:
         if known == rule and formula.shape in (None, shape):
             return formula, constants
@@ -144,6 +138,4 @@ def _trace_once(
 
 
 def _zeros_like(array: np.ndarray) -> np.ndarray:
-    return aligned_zeros(array.size, array.dtype).reshape(
-        array.shape, order="C" if array.flags.c_contiguous else "F"
-    )
+    return aligned_zeros(array.size, array.dtype).reshape(array.shape, order="C" if array.flags.c_contiguous else "F")
