@@ -13,7 +13,7 @@ def race(
         call()
     for _ in range(rounds):
         for name, call in contenders.items():
-            time.sleep(0.02)  # lets the last contender's threads stop spinning
+            time.sleep(0.12)  # OpenBLAS's threads spin for a tenth of a second after the last contender
             calls, start = 0, time.perf_counter()
             while (elapsed := time.perf_counter() - start) < span or not calls:
                 call()

@@ -1,0 +1,120 @@
+"""Times `train` and `predict` beside JAX, torch and scikit-learn: `python -m benchmarks.training [PART]...`."""
+
+import sys
+from itertools import pairwise
+
+import numpy as np
+from joblib import Parallel, cpu_count, delayed
+
+import downslope as ds
+from benchmarks import peers
+from benchmarks.peak import peak_flops
+from benchmarks.timing import print_table, race
+
+SHAPES = [
+    ([2, 5, 2, 2], 64),
+    ([16, 32, 32, 2], 64),
+    ([32, 64, 64, 2], 32),
+    ([32, 64, 64, 2], 128),
+    ([54, 128, 128, 7], 32),
+    ([54, 128, 128, 7], 128),
+    ([54, 128, 128, 7], 512),
+    ([100, 256, 256, 10], 256),
+    ([784, 256, 128, 10], 128),
+]
+
+
+def flops_per_row(sizes):
+    """Forward, weight gradient, and backward for all but the first layer."""
+    return 6 * sum(i * o for i, o in pairwise(sizes)) - 2 * sizes[0] * sizes[1]
+
+
+def data(sizes, batch, dtype="float32"):
+    steps = int(np.clip(3e9 // (flops_per_row(sizes) * max(batch, 16)), 8, 400))
+    random = np.random.default_rng(0)
+    return random.normal(size=(steps * batch, sizes[0])).astype(dtype), random.integers(0, sizes[-1], steps * batch)
+
+
+def our_epoch(sizes, X, y, batch, activation="relu", **options):
+    net = ds.Network(sizes, activation=activation, dtype=X.dtype)
+    return lambda: ds.train(net, X, y, ds.Adam(1e-3), epochs=1, batch_size=batch, **options)
+
+
+def label(sizes):
+    return "-".join(map(str, sizes))
+
+
+def step_table(cases):
+    def row(sizes, batch, dtype):
+        X, y = data(sizes, batch, dtype)
+        makers = {"ours": our_epoch, "jax": peers.jax_epoch, "torch": peers.torch_epoch, "sk": peers.sklearn_epoch}
+        seconds = race({name: make(sizes, X, y, batch) for name, make in makers.items()}, rounds=4)
+        ours, *others = (s / (len(X) // batch) for s in seconds.values())
+        share = flops_per_row(sizes) * batch / ours / (cpu_count() * peak_flops(dtype))
+        return label(sizes), batch, dtype, ours * 1e6, *(f"{s / ours:.1f}×" for s in others), f"{share:.0%}"
+
+    header = ["Layers", "Batch", "Precision", "Step, µs", "JAX", "torch", "scikit-learn", "Share of peak"]
+    print_table(header, (row(*case) for case in cases))
+
+
+def steps():
+    step_table((sizes, batch, "float32") for sizes, batch in SHAPES)
+
+
+def odd():
+    """Shapes that nothing was tuned to."""
+    random = np.random.default_rng()
+    cases = [([37, 100, 37, 3], 200, "float32"), ([20, 100, 3], 1, "float32"), ([54, 128, 128, 7], 128, "float64")]
+    for widest in (32, 128, 128, 128, 500):
+        hidden = random.integers(widest // 3, widest + 1, random.integers(1, 4)).tolist()
+        sizes = [int(random.integers(3, 100)), *hidden, int(random.integers(2, 20))]
+        cases.append((sizes, int(random.integers(32, 513)), "float32"))
+    step_table(cases)
+
+
+def options():
+    variants = {name: {"activation": name} for name in ("relu", "tanh", "logistic", "silu")}
+    variants["dropout"] = {"dropout": 0.1}
+
+    def row(sizes, batch):
+        X, y = data(sizes, batch)
+        plain, *others = race({name: our_epoch(sizes, X, y, batch, **v) for name, v in variants.items()}).values()
+        return label(sizes), batch, *(f"{seconds / plain - 1:+.0%}" for seconds in others)
+
+    print_table(["Layers", "Batch", *list(variants)[1:]], (row(*SHAPES[i]) for i in (1, 3, 5)))
+
+
+def runs(count=16):
+    def row(sizes, batch):
+        X, y = data(sizes, batch)
+        epochs = [our_epoch(sizes, X, y, batch, threads=1) for _ in range(count)]
+        with Parallel(-1, prefer="threads") as pool:
+            ours, jax = race(
+                {
+                    "ours": lambda: pool(delayed(lambda e=e: [e() for _ in range(5)])() for e in epochs),
+                    "jax": peers.jax_epoch(sizes, X, y, batch, runs=count),
+                },
+                rounds=2,
+            ).values()
+        return label(sizes), batch, ours / 5 / count / (len(X) // batch) * 1e6, f"{5 * jax / ours:.1f}×"
+
+    print_table(["Layers", "Batch", "Step of one run, µs", "JAX with vmap"], (row(*SHAPES[i]) for i in (0, 1, 3, 5)))
+
+
+def predict():
+    def row(sizes, rows):
+        X, y = data(sizes, 32)
+        net, peer = ds.Network(sizes), peers.sklearn_mlp(sizes, X, y, 32)
+        X = np.resize(X, (rows, sizes[0]))
+        ours, theirs = race({"ours": lambda: net.predict(X), "sk": lambda: peer.predict_proba(X)}, rounds=3).values()
+        return label(sizes), f"{rows:,}", ours * 1e6, f"{theirs / ours:.1f}×"
+
+    cases = [(SHAPES[i][0], rows) for i in (1, 5, 7) for rows in (1, 1_000_000)]
+    print_table(["Layers", "Rows", "predict, µs", "scikit-learn"], (row(*case) for case in cases))
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (steps, odd, options, runs, predict)}
+    print(f"Peak: {peak_flops('float32') / 1e9:.0f} GFLOP/s in float32 on each of {cpu_count()} cores.\n")
+    for name in sys.argv[1:] or parts:
+        parts[name]()
