@@ -1,0 +1,179 @@
+"""What the classifier and the regressor share: the way from a table to a fitted ensemble."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+
+from downslope.estimators.ensemble import Training
+from downslope.estimators.fitted import Fitted
+from downslope.estimators.inputs import Columns, checked_weights
+from downslope.estimators.model import Model
+from downslope.estimators.model_file import write_model
+from downslope.estimators.parameters import Parameters
+from downslope.estimators.recipes import Recipe
+from downslope.estimators.rows import FEWEST_TO_HOLD_OUT, Rows, condensed, hold_out
+from downslope.estimators.scoring import scorer_for
+from downslope.estimators.targets import Target
+from downslope.estimators.threads import workers_for
+from downslope.storage import StrPath
+from downslope.tables.encoding import Encoder
+
+
+class MLP(Fitted, Parameters):
+    """Fits and predicts. Subclasses say what a target is, through the first three methods."""
+
+    def _checked_target(self, y: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def _learn_target(self, y: np.ndarray, weighted: np.ndarray) -> Target:
+        """Learn from all of `y`, or from the part of it that has any weight."""
+        raise NotImplementedError
+
+    def _reweighted(self, rows: Rows, training: Rows, target: Target) -> Rows:
+        """Return encoded rows with any weights that their classes add, which may depend on the training rows."""
+        return rows
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Learn from a table. After Ctrl-C, the model predicts with the networks trained so far.
+
+        Args:
+            X: A data frame with numbers, text, dates and gaps; an array, with NaN for gaps; or a sparse matrix.
+            y: Each row's target.
+            sample_weight: Each row's weight.
+            groups: A label for each row. Rows with the same label are held out together.
+            X_val: Rows to validate on, with `y_val` and perhaps `sample_weight_val`. Given them, every network
+                trains on all of `X`.
+        """
+        self._validate_params()
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("X_val and y_val must be given together.")
+        previous = getattr(self, "model_", None) if self.warm_start else None
+        columns, table = (previous.columns, previous.columns.read(X, self)) if previous else Columns.learn(X, self)
+        every_row = self._rows(table, y, sample_weight, "sample_weight")
+        rows, groups = _with_weight(every_row, groups)
+        holds_out = self.early_stopping and X_val is None and self.validation_fraction != 0
+        if holds_out and groups is None and self.max_iter == "auto":
+            rows = condensed(rows)
+        target = previous.target if previous else self._learn_target(every_row.y, rows.y)
+        rows = rows._replace(y=target.encode(rows.y))
+        validation = None
+        if X_val is not None:
+            validation = self._rows(columns.read(X_val, self), y_val, sample_weight_val, "sample_weight_val")
+            validation = self._reweighted(validation._replace(y=target.encode(validation.y)), rows, target)
+        rows, groups = _with_weight(self._reweighted(rows, rows, target), groups)
+
+        seed = previous.seed if previous else self._new_seed()
+        holds_out = holds_out and len(rows.y) >= FEWEST_TO_HOLD_OUT
+        if holds_out and self.n_networks == 1:  # set aside now, so that the encoder never sees them
+            for held in self._hold_out(rows, 1, groups, seed):
+                rows, validation = rows.without(held), rows.take(held)
+            holds_out = False
+        encoder = previous.encoder if previous else Encoder(self.preprocessing)
+        rows = rows._replace(X=(encoder.transform if previous else encoder.fit_transform)(rows.X, rows.y))
+        if validation is not None:
+            validation = validation._replace(X=encoder.transform(validation.X))
+
+        model = previous or Model(columns, encoder, target, [], seed)
+        folds = _folds_of(model) or self._folds(len(rows.y), encoder.width, target.outputs)
+        held_out = self._hold_out(rows, folds, groups, seed) if holds_out else []
+        stops = bool(self.early_stopping and (held_out or validation))
+        recipes = self._recipes(len(rows.y), encoder.width, target.outputs, stops)
+        return self._train(model, recipes, folds, rows, held_out, validation, adapts=self.n_networks == "auto")
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, target: Target | None) -> Self:
+        self._validate_params()
+        model = getattr(self, "model_", None)
+        columns, table = (model.columns, model.columns.read(X, self)) if model else Columns.learn(X, self)
+        rows = self._rows(table, y, sample_weight, "sample_weight")
+        if model is None:
+            target = target or self._learn_target(rows.y, rows.y)
+            model = Model(columns, Encoder(self.preprocessing).fit(table), target, [], self._new_seed())
+        rows = Rows(model.encoder.transform(table), model.target.encode(rows.y), rows.weight)
+        recipes = {"main": self._streaming_recipe(model.encoder.width, model.target.outputs)}
+        folds = _folds_of(model) or (1 if self.n_networks == "auto" else int(self.n_networks))
+        return self._train(model, recipes, folds, self._reweighted(rows, rows, model.target), [], None, adapts=False)
+
+    def _train(
+        self,
+        model: Model,
+        recipes: dict[str, Recipe],
+        folds: int,
+        rows: Rows,
+        held_out: list[np.ndarray],
+        validation: Rows | None,
+        adapts: bool,
+    ) -> Self:
+        if model.members:
+            self._check_layers(model)
+            recipes = {member.recipe: recipes.get(member.recipe, recipes["main"]) for member in model.members}
+        scorer = scorer_for(self.scoring, model.target)
+        training = Training(model, recipes, folds, rows, held_out, validation, adapts, scorer, self.verbose)
+        try:
+            training.run(workers_for(self.n_jobs))
+        except KeyboardInterrupt:
+            if model.members:
+                self.model_ = model
+            raise
+        self.model_ = model
+        return self
+
+    def _rows(self, table: Any, y: Any, weight: Any, weight_name: str) -> Rows:
+        y = self._checked_target(y)
+        check_consistent_length(table, y)
+        return Rows(table, y, checked_weights(weight, len(y), weight_name))
+
+    def _hold_out(self, rows: Rows, folds: int, groups: np.ndarray | None, seed: int) -> list[np.ndarray]:
+        return hold_out(rows.y, folds, self._fraction(len(rows.y)), groups, seed)
+
+    def _new_seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _check_layers(self, model: Model) -> None:
+        network = model.members[0].network
+        if self._hidden() not in (None, network.sizes[1:-1]) or self.activation != network.activation:
+            raise ValueError(
+                f"The fitted networks have {network.activation} layers of {network.sizes[1:-1]}, and cannot continue "
+                "with others. Call fit with warm_start=False to start again."
+            )
+
+    def _logits(self, X: Any) -> np.ndarray:
+        return self._model.logits(self._model.columns.read(X, self), workers_for(self.n_jobs))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each row's prediction, in the labels or units of the training target."""
+        return self._model.target.decode(self._logits(X))
+
+    def save(self, path: StrPath) -> None:
+        """Write the model to one file of arrays and JSON, which `load` reads."""
+        write_model(path, self._model, self.get_params(deep=False))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+
+def _with_weight(rows: Rows, groups: Any) -> tuple[Rows, np.ndarray | None]:
+    """Leave out the rows of weight zero, so that they shape neither the encoding nor the folds."""
+    if groups is not None:
+        groups = column_or_1d(groups)
+        check_consistent_length(rows.y, groups)
+    if rows.weight is None or rows.weight.all():
+        return rows, groups
+    kept = np.flatnonzero(checked_weights(rows.weight, len(rows.y), "sample_weight"))  # type: ignore[arg-type]
+    return rows.take(kept), None if groups is None else groups[kept]
+
+
+def _folds_of(model: Model) -> int:
+    return max((member.fold + 1 for member in model.members), default=0)

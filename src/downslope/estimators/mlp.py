@@ -1,0 +1,179 @@
+"""The two estimators."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.metaestimators import available_if
+
+from downslope.estimators.base import MLP
+from downslope.estimators.inputs import checked_labels, checked_values
+from downslope.estimators.model_file import read_model
+from downslope.estimators.rows import Rows
+from downslope.estimators.targets import Classes, Target, Values, without_wild_values
+from downslope.rules import Rule
+from downslope.storage import StrPath
+
+
+def _is_stochastic(estimator: MLP) -> bool:
+    return estimator.solver != "lbfgs"
+
+
+class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
+    """Neural networks that predict one quantity or several from a table, with no tuning or preprocessing.
+
+    By default it encodes the columns, trains a few kinds of network in each of several folds, and blends them by
+    how well they predict the rows that they held out. Whatever is left at "auto" comes from the table's size.
+
+    Args:
+        hidden_layer_sizes: The width of each hidden layer.
+        activation: "relu", "tanh", "logistic", "silu" or "identity".
+        solver: A rule; a rule's name, which comes with a rate that suits it; or "lbfgs". A search reaches the
+            rule's settings as `solver__lr` and so on.
+        alpha: scikit-learn's L2 penalty. The default rules have a weight decay of their own.
+        batch_size: The rows in each update.
+        learning_rate: The shape of the schedule whose peak is the rule's rate: "cosine", "linear", "exponential",
+            "invscaling", "one_cycle", "adaptive" or "constant". Or any schedule, which then gives the rate itself.
+            A rule whose `lr` is a schedule keeps it.
+        learning_rate_init: The peak rate, in place of the rule's.
+        max_iter: The epochs of the main networks, over which the schedule runs, and the most for any other.
+        shuffle: Whether to shuffle the rows each epoch.
+        random_state: Makes the result repeatable, at any `n_jobs`.
+        tol: The least change that counts as an improvement.
+        verbose: Whether to print the losses.
+        warm_start: Whether `fit` continues the fitted networks and their optimizers.
+        early_stopping: Whether to hold rows out, and keep each network's best epoch.
+        validation_fraction: The share of the rows that each network holds out.
+        n_iter_no_change: Stop after this many epochs with no improvement.
+        scoring: What must improve: "loss", or a scikit-learn scorer or its name.
+        dropout: The share of hidden units dropped in training.
+        n_networks: A number gives that many networks of one kind, simply averaged.
+        preprocessing: "bins" scales each number and also spreads it over quantile bins; "scale" only scales it;
+            "none" leaves numbers, and a regressor's target, as they are.
+        n_jobs: The number of threads. None takes the cores that this process is allowed.
+    """
+
+    def _checked_target(self, y: Any) -> np.ndarray:
+        y = checked_values(y)
+        return y if self.preprocessing == "none" else without_wild_values(y)
+
+    def _learn_target(self, y: np.ndarray, weighted: np.ndarray) -> Target:
+        return Values.learn(weighted, scaled=self.preprocessing != "none")
+
+    @available_if(_is_stochastic)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one epoch on these rows, holding none out. The first call's rows set the encoding."""
+        return self._partial_fit(X, y, sample_weight, None)
+
+
+class MLPClassifier(ClassifierMixin, MLP):
+    """Neural networks that predict a class, or several labels, from a table, with calibrated probabilities.
+
+    It takes the arguments of `MLPRegressor`, and:
+
+    Args:
+        class_weight: "balanced", or a dict of weights by label. Probabilities then follow the weighted classes.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **MLP._parameter_constraints,
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+    }
+
+    # scikit-learn finds an estimator's arguments in its signature, so they must all be spelled out again.
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = "auto",
+        activation: str = "relu",
+        *,
+        solver: str | Rule = "auto",
+        alpha: float = 0.0,
+        batch_size: int | str = "auto",
+        learning_rate: Any = "cosine",
+        learning_rate_init: float | str = "auto",
+        max_iter: int | str = "auto",
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 0.0,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+        early_stopping: bool = True,
+        validation_fraction: float | str = "auto",
+        n_iter_no_change: float | str = "auto",
+        scoring: Any = "loss",
+        dropout: float | str = "auto",
+        n_networks: int | str = "auto",
+        preprocessing: Any = "bins",
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+    ) -> None:
+        arguments = locals()
+        super().__init__(**{name: arguments[name] for name in MLP._get_param_names()})
+        self.class_weight = class_weight
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, in the order of the columns of `predict_proba`."""
+        return self._classes.classes
+
+    @property
+    def _classes(self) -> Classes:
+        assert isinstance(self._model.target, Classes)
+        return self._model.target
+
+    def _checked_target(self, y: Any) -> np.ndarray:
+        return checked_labels(y)
+
+    def _learn_target(self, y: np.ndarray, weighted: np.ndarray) -> Target:
+        return Classes.learn(y)
+
+    def _reweighted(self, rows: Rows, training: Rows, target: Target) -> Rows:
+        if self.class_weight is None:
+            return rows
+        assert isinstance(target, Classes)
+        factors = target.weights(self.class_weight, training.y, training.weight)[rows.y]
+        return rows._replace(weight=factors if rows.weight is None else factors * rows.weight)
+
+    @available_if(_is_stochastic)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Train for one epoch on these rows, holding none out.
+
+        The first call's rows set the encoding, and it must list all the `classes` that will come.
+        """
+        if self.class_weight == "balanced":
+            raise ValueError('partial_fit never sees all the rows, so class_weight must be a dict, not "balanced".')
+        if classes is None and not hasattr(self, "model_"):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        target = None
+        if classes is not None:
+            y = checked_labels(y)
+            target = Classes.learn(y if y.ndim == 2 else checked_labels(classes))
+            if hasattr(self, "model_") and not np.array_equal(target.classes, self.classes_):
+                raise ValueError(f"`classes={classes!r}` is not the same as on last call, was: {self.classes_!r}")
+        return self._partial_fit(X, y, sample_weight, target)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each row's probability of each of `classes_`."""
+        return self._classes.probabilities(self._logits(X))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithms of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+def load(path: StrPath) -> MLPClassifier | MLPRegressor:
+    """Read the model that `save` wrote. The file holds no code, and a damaged one raises a ValueError."""
+    model, arguments = read_model(path)
+    estimator = MLPClassifier() if isinstance(model.target, Classes) else MLPRegressor()
+    estimator.set_params(**{name: arguments[name] for name in estimator.get_params() if name in arguments})
+    estimator._validate_params()
+    estimator.model_ = model
+    return estimator

@@ -1,0 +1,58 @@
+"""Letting a scikit-learn scorer judge one network while it trains."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+
+from downslope.estimators.member import Scorer
+from downslope.estimators.rows import Rows
+from downslope.estimators.targets import Classes, Target
+from downslope.network import Network
+
+
+def scorer_for(scoring: Any, target: Target) -> Scorer | None:
+    """Return a function that scores a network in the user's own labels and units, or None for the loss."""
+    if scoring == "loss":
+        return None
+    scorer = get_scorer(scoring)
+
+    def score(network: Network, rows: Rows) -> float:
+        weights = {} if rows.weight is None else {"sample_weight": rows.weight}
+        if isinstance(target, Classes):
+            y = rows.y.astype(int) if target.multilabel else target.classes[rows.y]
+            value = scorer(_Classifier(network, target), rows.X, y, **weights)
+        else:
+            value = scorer(_Regressor(network, target), rows.X, target.decode(rows.y), **weights)
+        if np.isnan(value):
+            raise ValueError(
+                f"scoring={scoring!r} is undefined on the {len(rows.y)} validation rows. "
+                'Raise validation_fraction, or use scoring="loss".'
+            )
+        return value
+
+    return score
+
+
+class _View(BaseEstimator):
+    """One network as an estimator of encoded rows."""
+
+    def __init__(self, network: Network, target: Any) -> None:
+        self.network, self.target = network, target
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.target.decode(self.network.logits(X, threads=1))
+
+
+class _Regressor(RegressorMixin, _View):
+    pass
+
+
+class _Classifier(ClassifierMixin, _View):
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.target.classes
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self.target.probabilities(self.network.logits(X, threads=1).astype(np.float64))
