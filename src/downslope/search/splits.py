@@ -15,6 +15,7 @@ FOLDS = 5
 MIN_ROWS = 30
 MIN_GROUPS = 5
 MIN_TIMES = 10
+_TIME_BLOCKS = 20
 # Rows that are alike by the hundred in a table of a few categories are a common case, not copies of one record.
 _COMMON_SHARE, _COMMON_COUNT = 0.05, 20
 
@@ -98,6 +99,12 @@ class Splitter:
             width = rng.uniform(0.08, 0.12)
             return self._window(rows, 1 - (fold + 1) * width, 1 - fold * width)
         return self._fold(rows, FOLDS, fold, rng)
+
+    def clusters(self, rows: np.ndarray) -> np.ndarray:
+        """Number `rows` so that those whose errors go together, being related or close in time, share a number."""
+        if self.times is None:
+            return self.units[rows]
+        return np.searchsorted(np.quantile(self.times[rows], np.arange(_TIME_BLOCKS) / _TIME_BLOCKS), self.times[rows])
 
     def _strata(self, rows: np.ndarray) -> np.ndarray:
         """Number the classes from the rarest up, or the target's tenths from the lowest up."""

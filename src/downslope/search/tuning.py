@@ -42,7 +42,7 @@ def rate_at_edge(losses: Mapping[Point, float]) -> bool:
     return best_point(losses).rate in (min(rates), max(rates))
 
 
-def propose(losses: Mapping[Point, float], size: int, decays: bool = True) -> list[Point]:
+def propose(losses: Mapping[Point, float], size: int) -> list[Point]:
     """Return the next `size` points to try, given the loss at every point so far."""
     if not losses:
         return list(FIRST_SCAN)
@@ -58,7 +58,7 @@ def propose(losses: Mapping[Point, float], size: int, decays: bool = True) -> li
     first_look = len({point.decay for point in losses}) == 1
     rate_room = _room(best.rate, rates_here, RATE_STEP) / RATE_STEP
     decay_room = _room(best.decay, decays_here, DECAY_STEP) / DECAY_STEP if best.decay else 0
-    if decays and (first_look or decay_room > rate_room):
+    if first_look or decay_room > rate_room:
         levels = _nearby(best.decay, decays_here, DECAY_STEP if first_look else DECAY_STEP / 2)
         return [best._replace(decay=level) for level in islice((x for x in levels if x >= 0), size)]
     return [best._replace(rate=rate) for rate in islice(_nearby(best.rate, rates_here, RATE_STEP / 2), size)]

@@ -1,0 +1,1 @@
+"""Figures, words and HTML from plain results. Import the module you need: plotting loads slowly."""

@@ -1,0 +1,1 @@
+"""Fair trials, repeats and intervals."""

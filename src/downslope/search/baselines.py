@@ -1,0 +1,44 @@
+"""Simpler models than a network, to show whether one is worth it."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from threadpoolctl import threadpool_limits
+
+from downslope.estimators.targets import Values
+from downslope.search.dataset import Dataset
+
+_MOST_TREES = 300
+
+
+def baseline_predictions(data: Dataset) -> dict[str, np.ndarray]:
+    """Fit each baseline to the development rows, and return its values or probabilities for the test rows."""
+    X, y, X_test, _, target = data.encode(data.test)
+    y = y.ravel()
+    classify = data.classes is not None
+    # Boosting stops by a split like any other, so that related rows cannot lead it to overfit.
+    inner = data.validation_split(0)
+    train, stop = (np.searchsorted(data.test.train, side) for side in inner)
+    if classify:
+        stop = stop[np.isin(y[stop], y[train])]
+    boosting = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
+    boosted = boosting(max_iter=_MOST_TREES, early_stopping=True, random_state=0)
+    with threadpool_limits(1, "openmp"):  # its sums depend on the number of threads
+        models = {
+            "constant": (DummyClassifier() if classify else DummyRegressor()).fit(X, y),
+            "linear": (LogisticRegression(max_iter=1000) if classify else RidgeCV()).fit(X, y),
+            "boosted": boosted.fit(X[train], y[train], X_val=X[stop], y_val=y[stop]),
+        }
+        if isinstance(target, Values):
+            return {name: target.decode(model.predict(X_test)[:, None]) for name, model in models.items()}
+        return {name: probabilities(model, X_test, target.classes) for name, model in models.items()}
+
+
+def probabilities(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
+    """Return a column for each of `classes`, of zeros for one that the model has never seen."""
+    result = np.zeros((len(X), len(classes)))
+    result[:, np.searchsorted(classes, model.classes_)] = model.predict_proba(X)
+    return result

@@ -1,0 +1,115 @@
+"""One training run. A split's number decides its rows, starting weights and batch order, for every contender."""
+
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from importlib.metadata import version
+from threading import Lock
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from downslope.estimators.recipes import Recipe, decay_groups, scheduled
+from downslope.estimators.targets import Values
+from downslope.network import Diverged, train
+from downslope.rules.tracing import trace
+from downslope.schedules import with_epoch_length
+from downslope.search.contenders import Contender, Setting
+from downslope.search.dataset import Dataset, Encoded
+from downslope.search.plan import Plan
+from downslope.search.splits import FOLDS
+from downslope.search.tuning import Point
+
+# As multiples of a constant guess's loss: below the first a run is as good as perfect, and at the second it is lost.
+_PERFECT, _LOST = 1e-3, 10.0
+
+
+class Trial(NamedTuple):
+    """A contender, by label, at a point of the search (`None`: untuned) on one split."""
+
+    label: str
+    point: Point | None
+    split: int
+
+
+class Outcome(NamedTuple):
+    """A run's validation loss after each epoch, and its time. A run that diverged has the worst loss allowed."""
+
+    curve: list[float]
+    seconds: float
+    diverged: bool
+
+    @property
+    def loss(self) -> float:
+        return self.curve[-1]
+
+
+class Bench:
+    """All that runs have in common. A worker gets it once, and then only trials."""
+
+    def __init__(self, data: Dataset, contenders: Mapping[str, Contender], plan: Plan) -> None:
+        self.data, self.contenders, self.plan = data, contenders, plan
+        self._lock = Lock()
+        self._encoded = lru_cache(FOLDS + 1)(self._encode)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Bench, (self.data, self.contenders, self.plan)
+
+    def setting(self, label: str, point: Point | None) -> Setting:
+        """Return a contender's setting at a point of the search, before its schedule is applied."""
+        contender = self.contenders[label]
+        return contender.setting_at(point, self.plan.epochs, self.plan.batches(contender))
+
+    def run(self, trial: Trial) -> Outcome:
+        """Train one network on one core, as the estimators would start and schedule it."""
+        with self._lock:
+            split, constant = self._encoded(trial.split)
+        contender, setting = self.contenders[trial.label], self.setting(trial.label, trial.point)
+        epochs, rows = self.plan.epochs, len(split.y)
+        batch_size = contender.batch_rows(rows, self.plan.batch_size)
+        rule = scheduled(setting.rule, epochs * -(-rows // batch_size), contender.schedule)
+        seed = int(np.random.default_rng([self.data.splitter.seed, 0, 1 + trial.split]).integers(2**31))
+        net = Recipe(self.plan.hidden, rule, epochs, batch_size).network(split.X.shape[1], split.target, seed)
+        options = {"seed": seed, "threads": 1, "l2": setting.l2, "groups": decay_groups(rule), "restore_best": False}
+        start = perf_counter()
+        try:
+            held = split.X_held, split.y_held
+            losses = train(net, split.X, split.y, rule, epochs, batch_size, validation=held, **options).val_loss
+        except Diverged:
+            losses = [np.inf] * epochs
+        seconds = perf_counter() - start
+        curve = np.sqrt(losses) * split.target.scale if isinstance(split.target, Values) else np.array(losses)
+        curve = np.fmin(curve, _LOST * constant).clip(min=_PERFECT * constant)
+        return Outcome(curve.tolist(), seconds, bool(curve[-1] == _LOST * constant))
+
+    def key(self, trial: Trial) -> str:
+        """Return a digest of all that the trial's outcome depends on."""
+        return str(joblib.hash(repr((self._digests[trial.label], trial.point, trial.split))))
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        data = self.data
+        cells = pd.util.hash_pandas_object(data.features, index=False).to_numpy()
+        shared = joblib.hash(
+            (version("downslope"), cells, str(data.features.dtypes.tolist()), data.splitter, self.plan)
+        )
+        return {label: joblib.hash((shared, self._behaviour(each))) for label, each in self.contenders.items()}
+
+    def _behaviour(self, contender: Contender) -> str:
+        """Describe a contender by its arithmetic and rates, which change when a user edits a rule or schedule."""
+        rule, batches = contender.rule, self.plan.batches(contender)
+        lr = with_epoch_length(rule.lr, batches)
+        rates = [lr(step) for step in range(self.plan.epochs * batches)] if callable(lr) else lr
+        width = self.plan.width
+        formulas = [trace(rule.for_shape(shape), shape) for shape in ((width, width), (width,))]
+        traits = rule.typical_lr, rule.decoupled, rule.scheduled, contender.schedule, contender.batch_size
+        return repr((formulas, rates, traits))
+
+    def _encode(self, number: int) -> tuple[Encoded, float]:
+        """Return a split, and the loss of a constant guess on rows like its training rows."""
+        split = self.data.encode(self.data.validation_split(number, self.plan.rows))
+        if isinstance(split.target, Values):
+            return split, float(split.target.scale[0] * max(1, np.sqrt(np.mean(split.y_held**2.0))))
+        return split, float(np.log(len(split.target.classes)))

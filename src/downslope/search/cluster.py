@@ -1,0 +1,56 @@
+"""Trials on a Dask cluster.
+
+The data travels as a worker plugin, not as scattered data: the scheduler keeps it and hands it once to every
+worker, including one that joins late or replaces another, so losing a worker loses nothing.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from uuid import uuid4
+
+from joblib._dask import DaskDistributedBackend
+
+from downslope.search.bench import Bench, Outcome, Trial
+
+try:
+    from distributed import Client, WorkerPlugin, get_worker
+except ImportError as error:
+    raise ImportError("Running on a cluster needs Dask: pip install 'downslope[dask]'.") from error
+
+_CONNECT_SECONDS = 10
+
+
+class _Delivery(WorkerPlugin):
+    def __init__(self, bench: Bench) -> None:
+        self.bench = bench
+
+
+class _Backend(DaskDistributedBackend):
+    def effective_n_jobs(self, n_jobs: int) -> int:
+        # Told of a single core, joblib would run the trials here instead of on the cluster.
+        return max(2, super().effective_n_jobs(n_jobs))
+
+
+@contextmanager
+def on_cluster(
+    bench: Bench, cluster: str | Client
+) -> Iterator[tuple[Callable[[Trial], Outcome], DaskDistributedBackend]]:
+    """Send the bench to a cluster's workers. Yield the function for them to call, and joblib's back end."""
+    with ExitStack() as stack:
+        client = stack.enter_context(_connect(cluster)) if isinstance(cluster, str) else cluster
+        name = f"downslope-{uuid4().hex}"
+        stack.callback(client.unregister_worker_plugin, name)
+        client.register_plugin(_Delivery(bench), name=name)
+        yield partial(_run, name), _Backend(client=client)
+
+
+def _connect(address: str) -> Client:
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except OSError as error:
+        raise ConnectionError(f"No Dask scheduler answers at {address}. Check the address.") from error
+
+
+def _run(name: str, trial: Trial) -> Outcome:
+    return get_worker().plugins[name].bench.run(trial)  # type: ignore[attr-defined]

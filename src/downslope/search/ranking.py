@@ -1,0 +1,97 @@
+"""From a tournament's outcomes to its ranking, as plain values."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import gmean
+
+from downslope.search.bench import Trial
+from downslope.search.statistics import over_repeats, paired_ratio
+from downslope.search.tournament import Tournament
+from downslope.search.tuning import Point, best_point, rate_at_edge
+
+# A search lands near the best setting, not on it, and reruns repeat its luck: a smaller gap says nothing of the rule.
+MARGIN = 1.01
+_GOAL_SLACK = 1.02
+
+
+def rank(tournament: Tournament) -> dict[str, Any]:
+    """Return the contenders best first, with the best label, those tied with it, and the loss they raced to."""
+    bench, outcomes = tournament.bench, tournament.outcomes
+    reruns = {label: [outcomes[trial] for trial in tournament.reruns(label)] for label in bench.contenders}
+    curves = {label: np.array([run.curve for run in runs]) for label, runs in reruns.items()}
+    splits = [bench.data.validation_split(number, bench.plan.rows) for number in tournament.rerun_splits]
+    overlap = float(np.mean([len(split.held) / len(split.train) for split in splits]))
+    losses = {label: over_repeats(np.log(curves[label][:, -1]), overlap).exp() for label in curves}
+    order = sorted(losses, key=lambda label: losses[label].value)
+    goal = _GOAL_SLACK * losses[order[len(order) // 2]].value
+
+    ranking = []
+    for label in order:
+        finals, leaders = curves[label][:, -1], curves[order[0]][:, -1]
+        ratio = paired_ratio(finals, leaders, overlap, len(order))
+        seconds = float(np.median([run.seconds for run in reruns[label]]))
+        reached = np.flatnonzero(gmean(curves[label]) <= goal)
+        search = tournament.searches[label]
+        ranking.append(
+            {
+                "label": label,
+                **dict(zip(("loss", "low", "high"), losses[label], strict=True)),
+                **_setting(tournament, label, best_point(search)),
+                "seconds": seconds,
+                "seconds_to_goal": seconds * (int(reached[0]) + 1) / bench.plan.epochs if reached.size else None,
+                "untuned": _untuned(tournament, label, finals),
+                **dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)),
+                "tied": ratio.low <= 1 or ratio.value < MARGIN,
+                "diverged": sum(run.diverged for run in reruns[label]),
+                "at_edge": rate_at_edge(search),
+                "ratios": (finals / leaders).tolist(),
+                "curve": np.quantile(curves[label], [0.1, 0.5, 0.9], axis=0).tolist(),
+                "search": [_searched(tournament, label, point) for point in search],
+            }
+        )
+    tied = [row["label"] for row in ranking if row["tied"]]
+    return {"best": order[0], "tied": tied, "goal": goal, "ranking": ranking}
+
+
+def trial_records(tournament: Tournament) -> list[dict[str, Any]]:
+    """Return one record for each run."""
+    return [
+        {
+            "label": trial.label,
+            "stage": _stage(tournament, trial),
+            "split": trial.split,
+            **_setting(tournament, trial.label, trial.point),
+            "loss": None if outcome.diverged else outcome.loss,
+            "diverged": outcome.diverged,
+            "seconds": outcome.seconds,
+        }
+        for trial, outcome in tournament.outcomes.items()
+    ]
+
+
+def _stage(tournament: Tournament, trial: Trial) -> str:
+    if trial.point is None:
+        return "untuned"
+    return "rerun" if trial.split in tournament.rerun_splits else "search"
+
+
+def _setting(tournament: Tournament, label: str, point: Point | None) -> dict[str, float]:
+    setting = tournament.bench.setting(label, point)
+    return {"lr": setting.lr, "weight_decay": setting.weight_decay}
+
+
+def _searched(tournament: Tournament, label: str, point: Point) -> dict[str, float | None]:
+    splits = range(tournament.bench.plan.search_splits)
+    diverged = all(tournament.outcomes[Trial(label, point, split)].diverged for split in splits)
+    loss = None if diverged else tournament.searches[label][point]
+    return {**_setting(tournament, label, point), "decay_level": point.decay, "loss": loss}
+
+
+def _untuned(tournament: Tournament, label: str, tuned: np.ndarray) -> float | None:
+    """Return the untuned loss. It had fewer splits, so it is scaled by how hard they were for the tuned runs."""
+    runs = [tournament.outcomes[trial] for trial in tournament.untuned(label)]
+    if any(run.diverged for run in runs):
+        return None
+    losses = np.array([run.loss for run in runs])
+    return float(gmean(losses / tuned[: len(runs)]) * gmean(tuned))

@@ -1,0 +1,84 @@
+"""The model that a comparison hands back, and the one look at the test rows."""
+
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.base import clone
+
+from downslope.estimators import MLPClassifier, MLPRegressor
+from downslope.network import Diverged
+from downslope.rules import RULES
+from downslope.search.baselines import baseline_predictions, probabilities
+from downslope.search.dataset import Dataset
+from downslope.search.scoring import errors, scores, validation_loss
+from downslope.search.splits import FOLDS
+from downslope.search.tournament import Tournament
+from downslope.search.tuning import best_point
+from downslope.tables import Problem
+
+Model = MLPClassifier | MLPRegressor
+
+
+def finish(problem: Problem, tournament: Tournament, best: str, n_jobs: int) -> tuple[Model, dict[str, Any]]:
+    """Fit the better of the tuned and the default estimator. Return it, with how it was chosen and its scores."""
+    data, plan = tournament.bench.data, tournament.bench.plan
+    # The baselines spend much of their time in Python, so they run beside the kernels and not after them.
+    baselines = Parallel(1 if n_jobs == 1 else 2, require="sharedmem", return_as="generator")(
+        [delayed(baseline_predictions)(data)]
+    )
+    kind = MLPRegressor if data.classes is None else MLPClassifier
+    arguments, shared = _winning_arguments(tournament, best), {"random_state": data.splitter.seed, "n_jobs": n_jobs}
+    candidates = {"default": kind(**shared), "tuned": kind(**arguments, **shared)}
+
+    unused = FOLDS * -(-tournament.rerun_splits.stop // FOLDS)
+    train, held = data.validation_split(unused, plan.rows)
+    losses: dict[str, float | None] = dict.fromkeys(candidates)
+    for name, candidate in candidates.items():
+        try:
+            fitted = _fit(clone(candidate), problem, data, train)
+        except Diverged:
+            continue
+        losses[name] = validation_loss(data.y[held], _predict(fitted, problem, data, held))
+    choice = min(candidates, key=lambda name: np.inf if losses[name] is None else losses[name])
+    model = _fit(candidates[choice], problem, data, data.test.train)
+
+    predictions = {"model": _predict(model, problem, data, data.test.held), **next(baselines)}
+    return model, {
+        "model": {"choice": choice, "validation": losses, "code": _code(kind, arguments)},
+        "test": scores(data, predictions),
+        "errors": errors(data, predictions["model"]),
+    }
+
+
+def _winning_arguments(tournament: Tournament, best: str) -> dict[str, Any]:
+    bench = tournament.bench
+    contender, setting = bench.contenders[best], bench.setting(best, best_point(tournament.searches[best]))
+    batch_size = contender.batch_rows(len(bench.data.test.train), bench.plan.batch_size)
+    arguments = {"solver": setting.rule, "learning_rate": contender.schedule, "batch_size": batch_size}
+    if setting.l2:  # scikit-learn's alpha is per batch, and goes with half the squared error
+        arguments["alpha"] = setting.l2 * batch_size / (2 if bench.data.classes is None else 1)
+    return arguments
+
+
+def _fit(model: Model, problem: Problem, data: Dataset, rows: np.ndarray) -> Model:
+    clusters = data.splitter.clusters(rows)
+    # A few duplicates are not worth the stratification that the estimator gives up to follow groups.
+    groups = clusters if len(np.unique(clusters)) < 0.9 * len(rows) else None
+    return model.fit(problem.X.iloc[rows], problem.y.iloc[rows], groups=groups)
+
+
+def _predict(model: Model, problem: Problem, data: Dataset, rows: np.ndarray) -> np.ndarray:
+    X = problem.X.iloc[rows]
+    return np.asarray(model.predict(X), float) if data.classes is None else probabilities(model, X, data.classes)
+
+
+def _code(kind: type[Model], arguments: dict[str, Any]) -> str:
+    rule = arguments["solver"]
+    others = "".join(f", {name}={value!r}" for name, value in arguments.items() if name != "solver")
+    return (
+        "import downslope as ds\n"
+        + ("from downslope.schedules import *\n" if callable(rule.lr) else "")
+        + f"\nrule = {'ds.' if type(rule) in RULES.values() else ''}{rule!r}\n"
+        + f"model = ds.{kind.__name__}(solver=rule{others})"
+    )
