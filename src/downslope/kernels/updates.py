@@ -10,7 +10,7 @@ import numpy as np
 from downslope.kernels.compiling import compiled, entry_point, machine_code
 from downslope.kernels.pointers import Pointer, address_of, aligned_zeros, call, struct
 from downslope.kernels.rule_code import RuleCode, rule_code
-from downslope.kernels.team import Team, portion, team_for, together
+from downslope.kernels.team import Team, _flush_subnormals, _set_mode, portion, team_for, together
 from downslope.rules.tracing import Formula
 
 # The columns of `Updater.arrays`. The slots follow, in the formula's order.
@@ -53,6 +53,9 @@ class _Entry(ctypes.Structure):
 @struct
 class Update(ctypes.Structure):
     team: Team
+    parallel_for: int  # if not 0, another library's threads do the team's shares: see `Updater.borrow_threads`
+    borrowed_shares: int
+    borrowed_for: int  # the function that they are running
     measure_share: int
     apply_share: int
     entries: Pointer[_Entry]
@@ -79,6 +82,7 @@ class Updater:
         arrays: for each part, the addresses of its contiguous weights, gradient and slots, which the caller
             fills in. A part whose gradient's address is 0 is skipped.
         clocks: for each part, the number of updates that it has had, and then its formula's scalars.
+        constants: for each part, its formula's constants.
         rates: for each group, its rate.
     """
 
@@ -86,10 +90,11 @@ class Updater:
         codes = [rule_code(part.formula, part.storage) for part in parts]
         self.arrays = np.zeros((len(parts), SLOTS + max(len(p.formula.slots) for p in parts)), np.int64)
         self.clocks = np.zeros((len(parts), 1 + max(len(p.formula.scalars) for p in parts)))
-        self._constants = {constants: np.array(constants) for constants in {part.constants for part in parts}}
+        self.constants = np.zeros((len(parts), max(len(p.constants) for p in parts)))
         self._entries = (_Entry * len(parts))()
         self.job = job = Update(count=len(parts), entries=address_of(self._entries), scale=1)
         for index, (part, code) in enumerate(zip(parts, codes, strict=True)):
+            self.constants[index, : len(part.constants)] = part.constants
             self._entries[index] = self._entry(index, part, code)
             job.cost += part.size * code.cost
             job.blocks += -(-part.size // _BLOCK)
@@ -104,7 +109,7 @@ class Updater:
             apply=code.apply,
             advance=code.advance,
             measure=code.measure,
-            constants=address_of(self._constants[part.constants]),
+            constants=address_of(self.constants[index]),
             clock=address_of(self.clocks[index]),
             arrays=address_of(self.arrays[index]),
             size=part.size,
@@ -120,6 +125,15 @@ class Updater:
         self._scratch = aligned_zeros(team.shares * self.job.scratch_size, np.uint8)
         self.job.team, self.job.scratch = team, address_of(self._scratch)
 
+    def borrow_threads(self, parallel_for: int, threads: int) -> None:
+        """Run on up to this many of another library's threads, which would otherwise spin in the way of ours.
+
+        `parallel_for` is the address of a C function `(begin, end, grain, function, context)` that covers the
+        range with calls of `function(begin, end, context)`.
+        """
+        self.job.parallel_for, self.job.borrowed_shares = parallel_for, machine_code(_borrowed_shares)
+        self.use_team(Team(shares=max(1, min(threads, self.job.cost // _COST_PER_THREAD))))
+
     def use_rates(self, rates: np.ndarray) -> None:
         """Take a rate for each group, or a row of them for each of the coming updates."""
         self.rates, job = np.ascontiguousarray(rates, np.float64), self.job
@@ -134,19 +148,35 @@ class Updater:
 @compiled
 def update(job: Update) -> int:
     if job.limit or job.clip_norm:
-        together(job.team, job.measure_share, job)
+        _share_out(job, job.measure_share)
         job.norm = _norm(job.norms, job.blocks)
         if job.clip_norm:
             job.scale = job.clip_norm / job.norm if job.norm > job.clip_norm else 1.0
         if job.limit and not job.norm < job.limit:
             return TOO_LARGE
-    together(job.team, job.apply_share, job)
+    _share_out(job, job.apply_share)
     for index in range(job.count):
         entry = job.entries[index]
         if entry.arrays[GRADIENT]:
             call(entry.advance, entry.constants, entry.clock, _rate(job, entry))
     job.steps += 1
     return DONE
+
+
+@compiled
+def _share_out(job: Update, function: int) -> None:
+    if job.parallel_for:
+        job.borrowed_for = function
+        call(job.parallel_for, 0, job.team.shares, 1, job.borrowed_shares, job)
+    else:
+        together(job.team, function, job)
+
+
+def _borrowed_shares(begin: int, end: int, job: Update) -> None:
+    mode = _flush_subnormals()
+    for share in range(begin, end):
+        call(job.borrowed_for, job, share, job.team.shares)
+    _set_mode(mode)
 
 
 def _apply_share(job: Update, share: int, shares: int) -> None:

@@ -63,7 +63,7 @@ class Stepper:
         traced: list[tuple[Extended, Formula, tuple[float, ...]]] = []
         for array, group in zip(weights.values(), groups, strict=True):
             extended.append(_extend(self.rules[group], options, array.shape))
-            formula, constants = _trace_once(extended[-1], array.shape, traced)
+            formula, constants = trace_once(extended[-1], array.shape, traced)
             parts.append(Part(formula, constants, array.dtype.name, array.size, group))
         self.updater = Updater(parts, threads)
         self.updater.job.clip_norm = options.clip_norm or 0
@@ -129,7 +129,8 @@ def _extend(rule: Rule, options: Options, shape: tuple[int, ...]) -> Extended:
     return Extended(rule=rule.for_shape(shape), clip_value=options.clip_value, l2=l2, average=options.average)
 
 
-def _trace_once(rule: Extended, shape: tuple[int, ...], traced: list[Any]) -> tuple[Formula, tuple[float, ...]]:
+def trace_once(rule: Rule, shape: tuple[int, ...], traced: list[Any]) -> tuple[Formula, tuple[float, ...]]:
+    """`trace`, unless `traced` already holds a formula of this rule that suits the shape."""
     for known, formula, constants in traced:
         if known == rule and formula.shape in (None, shape):
             return formula, constants
