@@ -92,8 +92,7 @@ class Stepper:
     def scheduled_rate(self, step: int, group: int) -> float:
         lr = self._rates[group]
         rate = float(lr(step)) if callable(lr) else lr
-        if not 0 <= rate < math.inf:
-            raise ValueError(f"The schedule gave a rate of {rate} at update {step}; it must be finite and at least 0.")
+        require_rate(rate, step)
         return rate
 
     def prepare_next_rates(self) -> None:
@@ -117,6 +116,11 @@ class Stepper:
         if self.options.plateau is None:
             raise ValueError("Nothing watches the loss: pass plateau=Plateau(...) to the optimizer.")
         self.watch = self.options.plateau.observe(self.watch, float(loss))
+
+
+def require_rate(rate: float, step: int) -> None:
+    if not 0 <= rate < math.inf:
+        raise ValueError(f"The schedule gave a rate of {rate} at update {step}; it must be finite and at least 0.")
 
 
 def require_rule(rule: object) -> None:
