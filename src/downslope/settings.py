@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Annotated, Any, NamedTuple, Self, Union, dataclass_transform, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
@@ -17,7 +17,7 @@ class Check(NamedTuple):
 
 
 def _number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, (float, int, Real)) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _fraction(value: Any) -> bool:
@@ -51,11 +51,12 @@ Rate = Annotated[
 
 def require(kind: Any, **values: object) -> None:
     """Raise a ValueError that names the first value that is not of an annotated kind, such as `Count`."""
-    optional = get_origin(kind) is Union and type(None) in get_args(kind)
-    for check in getattr(get_args(kind)[0] if optional else kind, "__metadata__", ()):
+    for check in getattr(kind, "__metadata__", ()):
         for name, value in values.items():
-            if isinstance(check, Check) and not (optional and value is None) and not check.holds(value):
+            if isinstance(check, Check) and not check.holds(value):
                 raise ValueError(f"{name} must be {check.expected}, got {value!r}.")
+    if type(None) in getattr(kind, "__args__", ()):  # `Count | None`
+        require(kind.__args__[0], **{name: value for name, value in values.items() if value is not None})
 
 
 @dataclass_transform(frozen_default=True)

@@ -11,6 +11,7 @@ from numba import types
 from downslope.kernels.compiling import compiled, machine_code
 from downslope.kernels.lanes import filled, width
 from downslope.kernels.pointers import Lanes, Pointer, address_of, call, reals, returning, struct
+from downslope.kernels.tiles import transpose_rows
 from downslope.kernels.vector_ir import INT, Value
 
 
@@ -31,7 +32,8 @@ def source_of(matrix: Any, precision: np.dtype) -> Source:
     """Describe an aligned 2-D array of any strides, or a CSR matrix. Neither is copied or converted."""
     item = Pointer[matrix.dtype.type]  # type: ignore[name-defined]
     if isinstance(matrix, np.ndarray):
-        reader = machine_code(_read_dense, precision, data=item)
+        in_rows = matrix.dtype.kind == "f" and matrix.strides[1] == matrix.itemsize
+        reader = machine_code(_read_float_rows if in_rows else _read_dense, precision, data=item)
         strides = (stride // matrix.itemsize for stride in matrix.strides)
         return Source(reader, address_of(matrix), matrix.shape[1], *strides)
     index = Pointer[matrix.indices.dtype.type]  # type: ignore[name-defined]
@@ -50,13 +52,26 @@ def gather(panel: Pointer[Lanes], source: Source, rows: Pointer[int], count: int
 
 
 def _read_dense(panel: Pointer[Lanes], source: Source, data: Any, _: int, rows: Pointer[int], count: int) -> None:
-    out, lanes, row_stride, step = reals(panel), width(panel), source.row_stride, source.column_stride
-    for first in range(0, source.columns, 64):  # a block of the panel stays in the cache while it fills
-        last = min(first + 64, source.columns)
-        for lane in range(count):
-            row = data + rows[lane] * row_stride
-            for column in range(first, last):
-                out[column * lanes + lane] = row[column * step]
+    _read_numbers(panel, source, data, rows, 0, count)
+
+
+def _read_float_rows(panel: Pointer[Lanes], source: Source, data: Any, _: int, rows: Pointer[int], count: int) -> None:
+    lanes = width(panel)
+    side = lanes // 2
+    in_squares = count - count % side if source.columns >= side else 0
+    for start in range(0, source.columns if in_squares else 0, side):
+        column = min(start, source.columns - side)  # the last square overlaps the one before
+        for lane in range(0, in_squares, side):
+            transpose_rows(reals(panel + column) + lane, lanes, data + column, source.row_stride, rows + lane)
+    _read_numbers(panel, source, data, rows, in_squares, count)
+
+
+@compiled
+def _read_numbers(panel: Pointer[Lanes], source: Source, data: Any, rows: Pointer[int], first: int, end: int) -> None:
+    row_stride, step = source.row_stride, source.column_stride
+    for column in range(source.columns if first < end else 0):
+        for lane in range(first, end):
+            reals(panel + column)[lane] = data[rows[lane] * row_stride + column * step]
 
 
 def _read_sparse(
@@ -88,21 +103,25 @@ def shuffle(out: Pointer[int], start: int, count: int, total: int, key: int) -> 
     """
     height = int(math.sqrt(total)) + 1
     breadth = -(-total // height)
+    keys = scrambled(key, 0), scrambled(key, 1), scrambled(key, 2), scrambled(key, 3)
+    y, x = divmod(start, breadth)
     for i in range(count):
-        item = start + i
+        row, column = y, x
         while True:
-            y, x = np.uint64(item) // np.uint64(breadth), np.uint64(item) % np.uint64(breadth)
-            row, column = np.int64(y), np.int64(x)
-            for turn in range(2):
-                row = _rotated(row, height, scrambled(key, 4 * column + 2 * turn))
-                column = _rotated(column, breadth, scrambled(key, 4 * row + 2 * turn + 1))
-            item = row * breadth + column
-            if item < total:  # otherwise this cell is empty, and the walk goes on
+            row = _rotated(row, height, keys[0], column)
+            column = _rotated(column, breadth, keys[1], row)
+            row = _rotated(row, height, keys[2], column)
+            column = _rotated(column, breadth, keys[3], row)
+            if row * breadth + column < total:  # otherwise this cell is empty, and the walk goes on
                 break
-        out[i] = item
+        out[i] = row * breadth + column
+        y, x = (y, x + 1) if x + 1 < breadth else (y + 1, 0)
 
 
-@compiled
-def _rotated(position: Any, length: int, random: int) -> Any:
-    moved = position + ((random & 0x7FFFFFFF) * length >> 31)
-    return moved - length if moved >= length else moved
+@returning(types.int64)
+def _rotated(b: ir.IRBuilder, position: Value, length: Value, key: Value, line: Value) -> Value:
+    """(position + a random amount for this key and line) mod length."""
+    x = b.mul(b.add(key, line), INT(0xBF58476D1CE4E5B9))
+    x = b.mul(b.xor(x, b.lshr(x, INT(32))), INT(0x94D049BB133111EB))
+    moved = b.add(position, b.lshr(b.mul(b.lshr(x, INT(32)), length), INT(32)))
+    return b.select(b.icmp_signed("<", moved, length), moved, b.sub(moved, length))

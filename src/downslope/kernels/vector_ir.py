@@ -10,6 +10,7 @@ Value = Any  # llvmlite's values are untyped
 INT = ir.IntType(64)
 INT32 = ir.IntType(32)
 DOUBLE = ir.DoubleType()
+LINE = 64  # bytes in a cache line
 
 
 def element(kind: ir.Type) -> ir.Type:
@@ -87,6 +88,12 @@ def store(b: ir.IRBuilder, vector: Value, pointer: Value, wanted: Value = None) 
     else:
         mask = first(b, wanted, vector.type.count)
         call(b, f"llvm.masked.store.{_suffix(vector.type)}.p0", ir.VoidType(), vector, pointer, INT32(1), mask)
+
+
+def prefetch(b: ir.IRBuilder, pointer: Value, offset: int = 0, write: bool = False) -> None:
+    """Start fetching the cache line `offset` bytes on, which need not exist. To write, take it from other cores."""
+    place = b.gep(b.bitcast(pointer, ir.IntType(8).as_pointer()), [INT(offset)])
+    call(b, "llvm.prefetch.p0", ir.VoidType(), place, INT32(int(write)), INT32(3), INT32(1))
 
 
 def first(b: ir.IRBuilder, wanted: Value, count: int) -> Value:

@@ -12,7 +12,7 @@ import ctypes
 from downslope.kernels.compiling import compiled
 from downslope.kernels.lanes import filled, total, uniform, width
 from downslope.kernels.pointers import Lanes, Pointer, Real, address, reals, struct
-from downslope.kernels.products import multiply, outer_sum, turn
+from downslope.kernels.products import outer_sum, times, transposed_times, turn
 from downslope.kernels.rows import Source, gather, scrambled, shuffle
 from downslope.kernels.team import Team, portion, together
 from downslope.network.activations import activate
@@ -27,7 +27,7 @@ class Layer(ctypes.Structure):
     outputs: int
     below: int  # where its inputs start among a panel's units
     above: int  # and its outputs
-    errors: Pointer[Lanes]  # of its outputs, for every row in the slice, laid out by `turn`
+    turned: int  # where a panel keeps the errors of its outputs, laid out by `turn`
     cost: int  # of one row of its gradient
     cost_before: int
 
@@ -107,7 +107,7 @@ def panels_share(job: Pass, share: int, shares: int) -> None:
         loss = loss_and_errors(job.loss, z, y, last.outputs, errors + last.above, weight[0] / job.batch_rows)
         job.losses[panel] = total(loss * weight[0], count)
         if job.gradient_share:
-            _backward(job, errors, panel * lanes, count)
+            _backward(job, values, errors, count)
 
 
 @compiled
@@ -125,19 +125,20 @@ def _forward(job: Pass, values: Pointer[Lanes], slopes: Pointer[Lanes], start: i
                 kept = (rate <= uniform(a[i], key + i * 0x2545F491, start)) * (1 / (1 - rate))
                 a[i], slope[i] = a[i] * kept, slope[i] * kept
         a[layer.inputs] = filled(a, 1)
-        multiply(values + layer.above, layer.weights, layer.outputs, layer.inputs + 1, 1, layer.outputs, a, count)
+        z, turned = values + layer.above, values + layer.turned
+        transposed_times(z, layer.weights, layer.inputs + 1, layer.outputs, a, count, turned)
 
 
 @compiled
-def _backward(job: Pass, slopes: Pointer[Lanes], row: int, count: int) -> None:
+def _backward(job: Pass, values: Pointer[Lanes], slopes: Pointer[Lanes], count: int) -> None:
     """δ ← (W δ) ⊙ f′, from the last layer to the first. Each δ takes the place of its slopes."""
     product = slopes + job.height * job.team.shares
     for index in range(job.depth - 1, -1, -1):
         layer = job.layers[index]
         delta, below = slopes + layer.above, slopes + layer.below
-        turn(layer.errors + row, job.capacity, delta, layer.outputs, count)
+        turn(values + layer.turned, delta, layer.outputs, count)
         if index:
-            multiply(product, layer.weights, layer.inputs, layer.outputs, layer.outputs, 1, delta, count)
+            times(product, layer.weights, layer.inputs, layer.outputs, delta, count)
             for i in range(layer.inputs):
                 below[i] = product[i] * below[i]
 
@@ -149,18 +150,9 @@ def gradient_share(job: Pass, share: int, shares: int) -> None:
         layer = job.layers[index]
         first = min(max(low - layer.cost_before, 0) // layer.cost, layer.inputs + 1)
         end = min(max(high - layer.cost_before, 0) // layer.cost, layer.inputs + 1)
-        out, a = layer.gradient + first * layer.outputs, job.values + (layer.below + first)
-        outer_sum(
-            out,
-            end - first,
-            layer.outputs,
-            a,
-            job.height,
-            layer.errors,
-            job.capacity,
-            job.count,
-            job.accumulate,
-        )
+        a, delta = job.values + (layer.below + first), job.values + layer.turned
+        out, weights = layer.gradient + first * layer.outputs, layer.weights + first * layer.outputs
+        outer_sum(out, end - first, layer.outputs, a, delta, job.height, job.count, job.accumulate, weights)
 
 
 @compiled

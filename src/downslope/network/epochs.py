@@ -19,6 +19,7 @@ from downslope.network.run import Progress, Run
 from downslope.network.workspace import Workspace
 
 _TURN = 0.02  # seconds of compiled code between Python's chances to see Ctrl-C
+_FIRST_TURN = 100_000_000  # weights times rows, before anything has been timed
 _MOST_STEPS = 1 << 14  # in one turn, which bounds the table of rates
 _MOST_ORDERED_ROWS = 1 << 20
 
@@ -58,6 +59,7 @@ class _Loop(ctypes.Structure):
     seed: int
     rows_done: int  # of the batch in hand
     batch_loss: float  # summed over them
+    slices: int  # done in this turn
     # These have an entry for each epoch or step of this turn.
     orders: Pointer[int]
     epoch_losses: Pointer[float]
@@ -67,7 +69,8 @@ class _Loop(ctypes.Structure):
 def _take_turn(loop: _Loop, steps: int, slices: int) -> int:
     """Train for so many steps or slices, whichever ends first. Returns 0, or 1 if a loss is not finite."""
     job, progress, step, epoch = loop.passes[0], loop.progress[0], 0, 0
-    for _ in range(slices):
+    for done in range(slices):
+        loop.slices = done + 1
         job.key = scrambled(loop.seed, progress.epoch)
         if address(loop.orders):
             job.order = loop.orders + epoch * progress.rows
@@ -109,7 +112,7 @@ class Epochs:
         self._workspace, self._order, self._record_batches = workspace, order, record_batches
         self._loop = _Loop(*map(address_of, (workspace.job, run.stepper.updater.job, run.progress)), seed)
         self._per_epoch = -(-run.progress.rows // run.progress.batch_size)
-        self._slices = max(1, min(4096, 20_000_000 // run.stepper.updater.job.cost) // workspace.job.capacity)
+        run.pace = run.pace or max(1, min(8192, _FIRST_TURN // run.stepper.updater.job.cost) // workspace.job.capacity)
         self._orders: dict[int, np.ndarray] = {}
         self._batch_losses: list[float] = []
         self._lap = time.perf_counter()
@@ -138,7 +141,7 @@ class Epochs:
         )
         if self._order:
             last_epoch = min(last_epoch, first_epoch + 1 + _MOST_ORDERED_ROWS // progress.rows)
-        steps = min((last_epoch - first_epoch) * self._per_epoch - batches_done, self._slices, _MOST_STEPS)
+        steps = min((last_epoch - first_epoch) * self._per_epoch - batches_done, self.run.pace)
         epochs = -(-(batches_done + steps) // self._per_epoch)
         stepper.prepare_rates(steps)
         orders, epoch_losses, batch_losses = (
@@ -149,11 +152,9 @@ class Epochs:
         loop.orders, loop.epoch_losses, loop.batch_losses = map(address_of, (orders, epoch_losses, batch_losses))
 
         started = time.perf_counter()
-        failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, self._slices)
-        if (seconds := time.perf_counter() - started) > 2 * _TURN:
-            self._slices = max(1, int(self._slices * _TURN / seconds))
-        elif seconds < _TURN / 2:
-            self._slices = min(4 * self._slices, _MOST_STEPS)
+        failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, self.run.pace)
+        pace = int(loop.slices * _TURN / max(time.perf_counter() - started, 1e-6))
+        self.run.pace = max(1, min(pace, 8 * self.run.pace, _MOST_STEPS))
         if failed:
             raise self.diverged("the loss is no longer finite")
         starts = [first_step - batches_done + i * self._per_epoch for i in range(progress.epoch - first_epoch)]

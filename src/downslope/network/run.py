@@ -32,12 +32,13 @@ class Run:
     The network itself only ever shows the weights to predict with, which may be averaged or from an earlier epoch.
     """
 
-    def __init__(self, architecture: Architecture, shown: np.ndarray, rule: Rule, options: Options) -> None:
+    def __init__(self, architecture: Architecture, precision: np.dtype, rule: Rule, options: Options) -> None:
         self.architecture, self.progress = architecture, Progress(rows=1, batch_size=1)
-        self.weights, self.gradient = (aligned_zeros(shown.size, shown.dtype) for _ in range(2))
-        self.weights[:], self.shown = shown, shown.copy()
+        count = architecture.parameter_count
+        self.weights, self.gradient, self.shown = (aligned_zeros(count, precision) for _ in range(3))
         self.stepper = Stepper(self._named(self.weights), rule, options, threads=1)
         self.stepper.updater.arrays[:, GRADIENT] = [address_of(g) for g in self._named(self.gradient).values()]
+        self.pace = 0  # the slices that compiled code gets through in one turn, once that is known
         self.forget_best()
 
     def _named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
@@ -55,25 +56,26 @@ class Run:
         progress = self.progress
         if (progress.rows, progress.batch_size) != (rows, batch_size):
             progress.rows, progress.batch_size, progress.position, progress.loss = rows, batch_size, 0, 0
+            self.pace = 0
         self.stepper.use_epoch_length(-(-rows // batch_size))
 
     def show(self, network_weights: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Give the network these weights, or else the present ones to predict with."""
-        if weights is None:
-            parts = [p.evaluation_weights().ravel() for p in self.stepper.parameters.values()]
-            np.concatenate(parts, out=self.shown)
-        else:
-            self.shown[:] = weights
-        network_weights[:] = self.shown
+        if weights is None and self.stepper.averages:
+            weights = np.concatenate([p.evaluation_weights().ravel() for p in self.stepper.parameters.values()])
+        network_weights[:] = self.shown[:] = self.weights if weights is None else weights
 
-    def adopt_edits(self, network_weights: np.ndarray) -> None:
-        """Go on from the network's weights, if the user has written to them."""
+    def adopt_edits(self, network_weights: np.ndarray) -> bool:
+        """Go on from the network's weights if the user has written to them, and say whether they have."""
         if np.array_equal(network_weights, self.shown):
-            return
+            return False
+        if not np.isfinite(network_weights).all():
+            raise ValueError("The network's weights hold NaN or infinity. Set them again, or make a new network.")
         self.weights[:] = self.shown[:] = network_weights
-        for parameter in self.stepper.parameters.values():
-            if parameter.evaluation_weights() is not parameter.weights:  # its average is of other weights
+        if self.stepper.averages:  # those are of other weights
+            for parameter in self.stepper.parameters.values():
                 parameter.restore(0, {})
+        return True
 
     def export(self) -> dict[str, Any]:
         """Return a copy, as JSON values and arrays."""
@@ -121,12 +123,11 @@ def run_for(
     if isinstance(previous, Run) and (previous.stepper.rules[0], previous.stepper.options) == (rule, options):
         run = previous
     else:
-        run = Run(architecture, shown, rule, options)
+        run = Run(architecture, shown.dtype, rule, options)
         if isinstance(previous, Run):
             previous = previous.export() if type(previous.stepper.rules[0]) is type(rule) else None
         if previous is not None:
             run.resume(previous)
-    if not np.array_equal(shown, run.shown):
+    if run.adopt_edits(shown):
         run.forget_best()
-        run.adopt_edits(shown)
     return run

@@ -91,8 +91,6 @@ def train(
         raise ValueError("patience needs something to watch: pass validation=(X, y) or a metric.")
     if validation is not None and not (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
         raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
-    if not np.isfinite(net.parameters).all():
-        raise ValueError("The network's weights hold NaN or infinity. Set them again, or make a new network.")
     data = net._examples(X, y, sample_weight, rows)
     held_out = None if validation is None else net._examples(*validation, role="validation ")
     batch_size = min(batch_size or data.rows, data.rows)
@@ -120,18 +118,23 @@ def train(
                 score = judge.score_epoch()
                 if plateau:
                     run.stepper.observe(score)
-                stop = callback is not None and callback(net, loop.history)
-                run.adopt_edits(net._parameters)
-                if stop or (patience and run.waited >= patience):
+                if callback:
+                    stop = callback(net, loop.history)
+                    run.adopt_edits(net._parameters)
+                    if stop:
+                        break
+                if patience and run.waited >= patience:
                     break
     except Diverged:
         net._run = None
         raise
+    except BaseException:  # such as Ctrl-C, in the middle of an epoch
+        if np.isfinite(run.weights).all():
+            run.show(net._parameters)
+        raise
     finally:
         if restore_best and run.best is not None:
             run.show(net._parameters, run.best)
-        elif net._run and np.isfinite(run.weights).all():
-            run.show(net._parameters)
     return loop.history
 
 

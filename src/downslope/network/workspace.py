@@ -18,7 +18,7 @@ from downslope.network.data import Data
 from downslope.network.losses import loss_kind
 
 _CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
-_WORK_PER_THREAD = 150_000  # weights times rows; less than this does not repay sharing
+_WORK_PER_THREAD = 120_000  # weights times rows; less than this does not repay sharing
 _WORK_PER_CALL = 1_000_000_000  # after this much, Python gets a turn to notice Ctrl-C
 
 
@@ -51,6 +51,7 @@ class Workspace:
         gradient: np.ndarray | None = None,
         batch_size: int | None = None,
     ) -> None:
+        self._alive: list[object] = [weights, gradient, data]
         sizes, self.precision = shape.sizes, weights.dtype
         self.lanes = lanes = lane_count(self.precision)
         rows = min(batch_size or data.rows, data.rows)
@@ -59,24 +60,20 @@ class Workspace:
         job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
         job.panels_share = machine_code(panels_share, self.precision)
 
-        # The lanes to spare let `turn` read past the last unit. An odd height keeps panels out of each other's
-        # cache sets.
-        job.height = (sum(sizes) + len(sizes) + sizes[-1] + lanes) | 1
+        job.layers = self._keep(self._layers(sizes, weights, gradient))
         if gradient is None:
             most = min(_WORK_PER_CALL // weights.size, 1 << 16)
         else:
-            most = team.shares * max(64, _CACHE_PER_THREAD // (2 * job.height * weights.itemsize))
+            most = team.shares * max(64, _CACHE_PER_THREAD // (job.height * weights.itemsize))
             job.gradient_share = machine_code(gradient_share, self.precision)
         slices = -(-max(rows, 1) // max(most, 1))
         panels = -(-max(rows, 1) // (slices * lanes))
         job.capacity = panels * lanes
 
-        self._alive: list[object] = [weights, gradient, data]
         job.values = self._vectors(job.height * (team.shares if gradient is None else panels))
         job.errors = self._vectors(job.height * 2 * team.shares)
         job.picked = self._keep(aligned_zeros(lanes * team.shares, np.int64))
         job.losses = self._keep(aligned_zeros(panels + ALIGNMENT // 8, np.float64))
-        job.layers = self._keep(self._layers(sizes, weights, gradient))
         job.subset = address_of(data.subset)
         for name, matrix in (("inputs", data.X), ("targets", data.y), ("row_weights", data.weights)):
             if matrix is not None:
@@ -85,16 +82,20 @@ class Workspace:
 
     def _layers(self, sizes: tuple[int, ...], weights: np.ndarray, gradient: np.ndarray | None) -> object:
         job, layers = self.job, (Layer * (len(sizes) - 1))()
+        job.height = sum(sizes) + len(sizes) + sizes[-1] + self.lanes  # `turn` reads past the last unit
         start, offset, below = address_of(weights), 0, 0
         for layer, (inputs, outputs) in zip(layers, pairwise(sizes), strict=True):
             layer.weights, layer.inputs, layer.outputs = start + offset, inputs, outputs
             layer.below, layer.above = below, below + inputs + 1
             if gradient is not None:
                 layer.gradient = address_of(gradient) + offset
-                layer.errors = self._vectors(-(-outputs // self.lanes) * job.capacity)
-                layer.cost, layer.cost_before = -(-2 * outputs // self.lanes), job.cost
+                strips = -(-outputs // self.lanes)
+                layer.turned, job.height = job.height, job.height + strips * self.lanes
+                narrow = 0 < outputs % self.lanes <= self.lanes // 2  # a last strip that takes a third less time
+                layer.cost, layer.cost_before = 3 * strips - narrow, job.cost
                 job.cost += (inputs + 1) * layer.cost
             offset, below = offset + (inputs + 1) * outputs * weights.itemsize, layer.above
+        job.height |= 1  # keeps panels out of each other's cache sets
         return layers
 
     def _vectors(self, count: int) -> Any:

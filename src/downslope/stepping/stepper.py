@@ -82,6 +82,12 @@ class Stepper:
         """The number of updates made, which is what schedules count."""
         return self.updater.job.steps
 
+    @property
+    def averages(self) -> bool:
+        """Whether the weights to predict with can differ from those that are stepped."""
+        own = (type(p.rule.rule).evaluation_weights is not Rule.evaluation_weights for p in self.parameters.values())
+        return self.options.average is not None or any(own)
+
     def use_epoch_length(self, updates: int) -> None:
         self._rates = [with_epoch_length(rule.lr, updates) for rule in self.rules]
 
