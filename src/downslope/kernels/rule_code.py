@@ -49,9 +49,16 @@ def precision_of(storage: str) -> np.dtype:
     return np.dtype(np.float64 if storage == "float64" else np.float32)
 
 
-@functools.cache
+_compiled: dict[tuple[Formula, str], RuleCode] = {}
+
+
 def rule_code(formula: Formula, storage: str) -> RuleCode:
-    """Compile a formula for weights and gradients of this dtype."""
+    """Compile a formula for weights and gradients of this dtype. The code lives as long as the process."""
+    # If two threads compile at once, both must get the code that is kept.
+    return _compiled.get((formula, storage)) or _compiled.setdefault((formula, storage), _compile(formula, storage))
+
+
+def _compile(formula: Formula, storage: str) -> RuleCode:
     module = ir.Module()
     module.triple = host.TRIPLE
     apply = _Emitter(module, formula, storage)

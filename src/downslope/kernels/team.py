@@ -105,7 +105,7 @@ if hasattr(os, "register_at_fork"):
 @compiled
 def together(team: Team, function: int, job: Any) -> None:
     """Run `function(job, share, shares)` for every share, and return when all are done."""
-    mode = _flush_subnormals()
+    mode = flush_subnormals()
     seats, shares = team.seats, team.shares
     if shares == 1 or not _swap(seats + _STATE, _IDLE, _TAKEN):
         call(function, job, 0, 1)
@@ -124,7 +124,7 @@ def together(team: Team, function: int, job: Any) -> None:
             while _observe(seats + share * _SEAT + _STATE) != _IDLE:
                 waited = _wait(waited)
         _publish(seats + _STATE, _IDLE)
-    _set_mode(mode)
+    set_mode(mode)
 
 
 @compiled
@@ -144,7 +144,7 @@ def _take(seat: Pointer[int]) -> bool:
 
 def _serve(seat: Pointer[int]) -> int:
     """A helper's whole life. It sleeps on one of CPython's portable locks, which need no GIL."""
-    _flush_subnormals()
+    flush_subnormals()
     _acquire_lock(seat[_ALARM], 1)
     while True:
         waited = 0
@@ -200,7 +200,7 @@ def _control_register(b: ir.IRBuilder, instruction: str, value: Value) -> Value:
 
 
 @returning(types.int64)
-def _flush_subnormals(b: ir.IRBuilder) -> Value:
+def flush_subnormals(b: ir.IRBuilder) -> Value:
     """Treat subnormals as zero on this thread, since decayed state would slow every step. Returns the old mode."""
     mode = _control_register(b, "stmxcsr", INT(0))
     _control_register(b, "ldmxcsr", b.or_(mode, INT(0x8040)))
@@ -208,5 +208,5 @@ def _flush_subnormals(b: ir.IRBuilder) -> Value:
 
 
 @returning(types.void)
-def _set_mode(b: ir.IRBuilder, mode: Value) -> None:
+def set_mode(b: ir.IRBuilder, mode: Value) -> None:
     _control_register(b, "ldmxcsr", mode)

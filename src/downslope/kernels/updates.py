@@ -10,7 +10,7 @@ import numpy as np
 from downslope.kernels.compiling import compiled, entry_point, machine_code
 from downslope.kernels.pointers import Pointer, address_of, aligned_zeros, call, struct
 from downslope.kernels.rule_code import RuleCode, rule_code
-from downslope.kernels.team import Team, _flush_subnormals, _set_mode, portion, team_for, together
+from downslope.kernels.team import Team, flush_subnormals, portion, set_mode, team_for, together
 from downslope.rules.tracing import Formula
 
 # The columns of `Updater.arrays`. The slots follow, in the formula's order.
@@ -173,10 +173,10 @@ def _share_out(job: Update, function: int) -> None:
 
 
 def _borrowed_shares(begin: int, end: int, job: Update) -> None:
-    mode = _flush_subnormals()
+    mode = flush_subnormals()
     for share in range(begin, end):
         call(job.borrowed_for, job, share, job.team.shares)
-    _set_mode(mode)
+    set_mode(mode)
 
 
 def _apply_share(job: Update, share: int, shares: int) -> None:

@@ -129,7 +129,7 @@ class Epochs:
         epoch = self.run.progress.epoch + (self.run.progress.position > 0 or not stepper.steps)
         advice = f"Try a lower learning rate, such as {rate / 10:.2g}, or clip_norm, or scale the data."
         return Diverged(
-            f"Training diverged in epoch {epoch}, after {stepper.steps} updates, at a rate of {rate:g}: {sign}. {advice}"
+            f"Training diverged in epoch {epoch}, at update {stepper.steps} and a rate of {rate:g}: {sign}. {advice}"
         )
 
     def _turn(self, last_epoch: int) -> None:

@@ -1,5 +1,6 @@
 """The state behind a rule, for named arrays: slots, counts and rates."""
 
+import functools
 import math
 from collections.abc import Mapping
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import numpy as np
 
 from downslope.kernels.pointers import address_of, aligned_zeros
 from downslope.kernels.updates import SLOTS, WEIGHTS, Part, Updater
-from downslope.rules import Rule
+from downslope.rules import RULES, Rule
 from downslope.rules.tracing import Formula, trace
 from downslope.schedules import with_epoch_length
 from downslope.settings import Rate
@@ -144,8 +145,15 @@ def trace_once(rule: Rule, shape: tuple[int, ...], traced: list[Any]) -> tuple[F
     for known, formula, constants in traced:
         if known == rule and formula.shape in (None, shape):
             return formula, constants
-    traced.append((rule, *trace(rule, shape)))
+    # A user's rule may read globals that change, so only ours are remembered from one optimizer to the next.
+    if isinstance(rule, Extended) and type(rule.rule) in RULES.values():
+        traced.append((rule, *_trace_ours(rule.replace(rule=rule.rule.replace(lr=0)), shape)))
+    else:
+        traced.append((rule, *trace(rule, shape)))
     return traced[-1][1:]
+
+
+_trace_ours = functools.lru_cache(256)(trace)
 
 
 def _zeros_like(array: np.ndarray) -> np.ndarray:
