@@ -131,7 +131,7 @@ class one_cycle(Settings):
         start, peak = self.lr / self.div_factor, self.pct_start * self.steps - 1
         if n < peak:
             return _half_cosine(start, self.lr, n / peak)
-        return _half_cosine(self.lr, start / self.final_div_factor, (n - peak) / (self.steps - 1 - peak))
+        return _half_cosine(self.lr, start / self.final_div_factor, (n - peak) / (max(self.steps - 1, 1) - peak))
 
 
 class warm_restarts(Settings):

@@ -120,6 +120,17 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         known = ", ".join(sorted(ELEMENTWISE | _DERIVED.keys()))
         raise TypeError(f"np.{name} is not available in a rule; these are: {known}")
 
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f".{name} is not available in a rule; arrays have shape, ndim, size, T, sum, mean and copy"
+        )
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError("a rule's arrays cannot be indexed; use np.where to treat some elements differently")
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        self[index]
+
     def __bool__(self) -> NoReturn:
         raise TypeError(
             "`if`, `and`, `or`, `max` and `min` can look at settings, but not at weights, gradients, state, "
@@ -152,6 +163,11 @@ def _power(tape: Tape, x: Any, p: Any) -> Symbol:
     return x.copy() if p == 1 else x * x ** (p - 1)
 
 
+def _clip(tape: Tape, x: Any, low: Any, high: Any) -> Any:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
 def _matmul(tape: Tape, x: Any, y: Any) -> Symbol:
     x, y = tape.symbol(x), tape.symbol(y)
     if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[0]:
@@ -168,15 +184,15 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda tape, x: 1 / x,
     "floor_divide": lambda tape, x, y: np.floor(tape.elementwise("divide", x, y)),
     "remainder": lambda tape, x, y: x - y * (x // y),
-    "clip": lambda tape, x, low, high: np.minimum(np.maximum(x, low), high),
+    "clip": _clip,
     "greater": lambda tape, x, y: tape.elementwise("less", y, x),
     "greater_equal": lambda tape, x, y: tape.elementwise("less_equal", y, x),
     "not_equal": lambda tape, x, y: ~(x == y),
     "invert": lambda tape, x: x == 0,
     "bitwise_and": lambda tape, x, y: np.where(x, y, 0),
     "bitwise_or": lambda tape, x, y: np.where(x, 1, y),
-    "zeros_like": lambda tape, x: tape.symbol(0),
-    "ones_like": lambda tape, x: tape.symbol(1),
+    "zeros_like": lambda tape, x: np.where(x, 0, 0),
+    "ones_like": lambda tape, x: np.where(x, 1, 1),
     "sum": lambda tape, x: x.sum(),
     "mean": lambda tape, x: x.mean(),
     "norm": lambda tape, x: np.sqrt((x * x).sum()),

@@ -8,7 +8,7 @@ rule can never meet a stale one.
 import traceback
 from pathlib import Path
 from types import SimpleNamespace
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -30,6 +30,11 @@ class Formula(NamedTuple):
     shape: Shape | None  # None if each element is updated on its own, so that any shape will do
 
 
+class _State(SimpleNamespace):
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"state.{name} is read, but is not named in slots or scalars")
+
+
 def trace(rule: Rule, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
     """Return the formula of a rule for arrays of this shape, and the constants that it refers to."""
     try:
@@ -38,7 +43,7 @@ def trace(rule: Rule, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
         except NeedsShape:
             return _record_twice(rule, shape)
     except Exception as error:
-        raise RuleError(f"The rule {rule.name} cannot be compiled: {error}{_culprit(error)}") from error
+        raise RuleError(f"The rule {rule.name} cannot be compiled: {error}{_culprit(error, rule)}") from error
 
 
 def _record_twice(rule: Rule, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
@@ -51,13 +56,11 @@ def _record_twice(rule: Rule, shape: Shape) -> tuple[Formula, tuple[float, ...]]
 
 
 def _record(rule: Rule, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
-    if isinstance(rule.slots, str) or isinstance(rule.scalars, str):
-        raise TypeError('slots and scalars must be tuples of names, such as ("m",)')
     tape = Tape()
     w, g = (tape.record("input", (name,), shape) for name in ("w", "g"))
     lr, t = (tape.record("input", (name,), None) for name in ("lr", "t"))
     extents = dict.fromkeys(rule.slots, shape) | dict.fromkeys(rule.scalars)
-    state = SimpleNamespace(**{n: tape.record("input", (f"state.{n}",), e) for n, e in extents.items()})
+    state = _State(**{n: tape.record("input", (f"state.{n}",), e) for n, e in extents.items()})
     before = {name: symbol.index for name, symbol in vars(state).items()}
 
     result = rule.update(w, g, state, lr, t)
@@ -90,10 +93,13 @@ def _reads_arrays(tape: Tape, index: int) -> bool:
     return node.op not in ("input", "constant") and any(_reads_arrays(tape, arg) for arg in node.args)
 
 
-def _culprit(error: Exception) -> str:
-    """Point at the innermost line that is the rule's own."""
+def _culprit(error: Exception, rule: Rule) -> str:
+    """Point at the innermost line that is the rule's own, or else at the start of its `update`."""
     libraries = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+    wrapped = getattr(rule, "rule", rule)  # options such as clipping come as a rule around the user's
+    codes = [getattr(getattr(r, "update", None), "__code__", None) for r in (wrapped, rule)]
+    starts = [traceback.FrameSummary(code.co_filename, code.co_firstlineno, "update") for code in codes if code]
+    for frame in reversed(starts + traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(libraries):
-            return f".\n  {frame.filename}, line {frame.lineno}: {frame.line}"
+            return f".\n  {frame.filename}, line {frame.lineno}" + (f": {frame.line}" if frame.line else "")
     return "."

@@ -1,0 +1,188 @@
+"""Every rule and option follows torch, or optax where torch lacks it, for 200 float64 steps."""
+
+import inspect
+import math
+
+import jax
+import numpy as np
+import optax
+import pytest
+import torch
+
+import downslope as ds
+from downslope.rules import RULES
+
+STEPS = 200
+SHAPES = {"tall": (9, 4), "wide": (3, 11), "square": (5, 5), "bias": (7,)}
+DECAY = {"weight_decay": 0.03}
+MOMENTS = {"betas": (0.7, 0.95), "eps": 1e-5}
+DECOUPLED = DECAY | {"decoupled_weight_decay": True}
+
+TORCH = {
+    "sgd": "SGD", "momentum": "SGD", "nesterov": "SGD", "adagrad": "Adagrad", "rmsprop": "RMSprop",
+    "adam": "Adam", "adamw": "AdamW", "adadelta": "Adadelta", "adamax": "Adamax", "nadam": "NAdam",
+    "radam": "RAdam", "muon": "Muon",
+}  # fmt: skip
+IMPLIED = {"momentum": {"momentum": 0.9}, "nesterov": {"momentum": 0.9, "nesterov": True}}
+
+# Besides its defaults, each rule is tried with these options.
+OPTIONS = {
+    "sgd": [DECAY, {"momentum": 0.8, "dampening": 0.3}, {"momentum": 0.8, "nesterov": True} | DECAY],
+    "momentum": [{"momentum": 0.5, "dampening": 0.3} | DECAY, {"momentum": 0.8, "average": True}],
+    "nesterov": [{"momentum": 0.5} | DECAY],
+    "adagrad": [{"lr_decay": 0.1, "eps": 1e-5} | DECAY, {"initial_accumulator_value": 0.1}],
+    "rmsprop": [{"alpha": 0.8, "eps": 1e-5} | DECAY, {"centered": True}, {"momentum": 0.7, "centered": True}],
+    "adam": [MOMENTS | DECAY, MOMENTS | {"amsgrad": True}, DECOUPLED, {"bias_correction": False}],
+    "adamw": [MOMENTS | DECAY | {"amsgrad": True}, {"decoupled_weight_decay": False}, {"bias_correction": False}],
+    "adadelta": [{"rho": 0.7, "eps": 1e-4} | DECAY],
+    "adamax": [MOMENTS | DECAY],
+    "nadam": [MOMENTS | DECAY | {"momentum_decay": 0.05}, DECOUPLED],
+    "radam": [MOMENTS | DECAY, DECOUPLED, {"betas": (0.9, 0.5)}],
+    "lion": [{"betas": (0.7, 0.95)} | DECAY],
+    "schedulefreeadamw": [MOMENTS | DECAY, {"weight_lr_power": 0.5, "warmup_steps": 20}],
+    "muon": [
+        {"momentum": 0.8, "nesterov": False, "eps": 1e-9} | DECAY,
+        {"ns_steps": 3, "ns_coefficients": (1.5, -0.5, 0.0), "adjust_lr_fn": "match_rms_adamw"},
+    ],
+}
+CASES = [
+    pytest.param(name, options, id=f"{name}-{'+'.join(options) or 'defaults'}")
+    for name in RULES
+    for options in [{}, *OPTIONS.get(name, [])]
+]
+
+
+def changing_rate(n):
+    return 0.01 * (1.2 + math.sin(n / 5)) / (1 + n / 100)
+
+
+def problem(scale):
+    random = np.random.default_rng(0)
+    start = {name: random.normal(size=shape) for name, shape in SHAPES.items()}
+    return start, [{n: scale * random.normal(0.2, size=s) for n, s in SHAPES.items()} for _ in range(STEPS)]
+
+
+def follow_ours(rule, start, gradients):
+    optimizer = ds.Optimizer({name: w.copy() for name, w in start.items()}, rule)
+    for gradient in gradients:
+        optimizer.step(gradient)
+        yield optimizer.evaluation_weights()
+
+
+def follow_torch(name, options, rate, start, gradients):
+    """torch stores matrices as (out, in), so it gets each one transposed."""
+    tensors = {n: torch.tensor(w.T.copy()) for n, w in start.items()}
+    kind, options = getattr(torch.optim, TORCH[name]), IMPLIED.get(name, {}) | options
+    if name == "muon":
+        matrices, others = ([t for t in tensors.values() if t.ndim == ndim] for ndim in (2, 1))
+        muon = kind(matrices, **options)
+        optimizers = [muon, torch.optim.AdamW(others, weight_decay=muon.defaults["weight_decay"])]
+    elif options.get("decoupled_weight_decay") is False:
+        optimizers = [torch.optim.Adam(tensors.values(), weight_decay=0.01)]
+    else:
+        optimizers = [kind(tensors.values(), **options)]
+    for step, gradient in enumerate(gradients):
+        for n, tensor in tensors.items():
+            tensor.grad = torch.tensor(gradient[n].T.copy())
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = rate(step)
+            optimizer.step()
+        yield {n: tensor.numpy().T for n, tensor in tensors.items()}
+
+
+def follow_optax(transform, start, gradients, shown=lambda state, weights: weights):
+    @jax.jit
+    def step(weights, state, gradient):
+        updates, state = transform.update(gradient, state, weights)
+        weights = optax.apply_updates(weights, updates)
+        return weights, state, shown(state, weights)
+
+    with jax.enable_x64():
+        weights, state, path = start, transform.init(jax.tree.map(jax.numpy.asarray, start)), []
+        for gradient in gradients:
+            weights, state, point = step(weights, state, gradient)
+            path.append(jax.tree.map(np.asarray, point))
+    return path
+
+
+def tabulated(rate):
+    return lambda count: jax.numpy.array([rate(n) for n in range(STEPS + 1)])[count]
+
+
+def follow_peer(rule, options, start, gradients):
+    if rule.name == "lion":
+        lion = optax.lion(tabulated(rule.lr), *rule.betas, weight_decay=rule.weight_decay)
+        return follow_optax(lion, start, gradients)
+    if rule.name == "schedulefreeadamw":
+        return follow_schedule_free(rule, start, gradients)
+    if options.get("average"):
+        averaged = optax.chain(optax.ema(rule.momentum, debias=False), optax.sgd(tabulated(rule.lr)))
+        return follow_optax(averaged, start, gradients)
+    if options.get("bias_correction") is False:
+        return follow_optax(uncorrected_adam(rule), start, gradients)
+    return follow_torch(rule.name, options, rule.lr, start, gradients)
+
+
+def uncorrected_adam(rule):
+    mean, square = (optax.ema(beta, debias=False) for beta in rule.betas)
+
+    def update(gradient, state, weights):
+        m, of_mean = mean.update(gradient, state[0])
+        v, of_square = square.update(jax.tree.map(jax.numpy.square, gradient), state[1])
+        return jax.tree.map(lambda m, v: m / (v**0.5 + rule.eps), m, v), (of_mean, of_square)
+
+    ratio = optax.GradientTransformation(lambda w: (mean.init(w), square.init(w)), update)
+    return optax.chain(ratio, optax.add_decayed_weights(rule.weight_decay), optax.sgd(tabulated(rule.lr)))
+
+
+def follow_schedule_free(rule, start, gradients):
+    """optax reads the schedule for its averaging one update ahead, so that one is handed over delayed."""
+
+    def rate(n):
+        return rule.lr(n) * min((n + 1) / (rule.warmup_steps or 1), 1)
+
+    base = optax.chain(
+        optax.scale_by_rms(rule.betas[1], rule.eps, eps_in_sqrt=False, bias_correction=True),
+        optax.add_decayed_weights(rule.weight_decay),
+        optax.sgd(tabulated(rate)),
+    )
+    delayed = tabulated(lambda n: rate(max(n - 1, 0)))
+    transform = optax.contrib.schedule_free(base, delayed, rule.betas[0], rule.weight_lr_power)
+    return follow_optax(transform, start, gradients, optax.contrib.schedule_free_eval_params)
+
+
+@pytest.fixture(autouse=True)
+def torch_in_float64(monkeypatch):
+    """Muon iterates in bfloat16, and step counts and NAdam's product are kept in the default dtype."""
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-8], ids=["unit gradients", "tiny gradients"])
+@pytest.mark.parametrize(("name", "options"), CASES)
+def test_follows_its_peer(name, options, scale):
+    rule, (start, gradients) = RULES[name](lr=changing_rate, **options), problem(scale)
+    ours, theirs = (
+        np.array([np.concatenate([(point[n] - start[n]).ravel() for n in SHAPES]) for point in path])
+        for path in (follow_ours(rule, start, gradients), follow_peer(rule, options, start, gradients))
+    )
+    # Where the weights barely move, a fixed tolerance would accept anything.
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=min(1e-10, 1e-5 * abs(theirs).max()))
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_each_option_is_checked_against_a_peer(name):
+    tried = {option for options in OPTIONS.get(name, []) for option in options}
+    assert tried == RULES[name]().settings().keys() - {"lr"}
+
+
+@pytest.mark.parametrize("name", TORCH)
+def test_defaults_are_torchs(name):
+    parameters = inspect.signature(getattr(torch.optim, TORCH[name])).parameters
+    theirs = {option: parameter.default for option, parameter in parameters.items()} | IMPLIED.get(name, {})
+    ours = RULES[name]().settings()
+    shared = ours.keys() & theirs.keys()
+    assert "lr" in shared
+    assert {option: ours[option] for option in shared} == {option: theirs[option] for option in shared}
