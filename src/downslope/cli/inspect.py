@@ -17,9 +17,7 @@ from downslope.cli.shared import (
 @click.command()
 @target_options
 @table_options
-def command(
-    table: str, target: str | None, drop: tuple[str, ...], task: str | None, **corrections: Any
-) -> None:
+def command(table: str, target: str | None, drop: tuple[str, ...], task: str | None, **corrections: Any) -> None:
     """Show how TABLE is read, column by column.
 
     With --target, also show the task and what to know before training.

@@ -29,13 +29,9 @@ _READING = [
     click.option("--header/--no-header", default=None, help="Whether the first row has the column names."),
     click.option("--footer", type=click.IntRange(0), metavar="N", help="Rows to leave out at the end."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option(
-        "--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order of day, month and year."
-    ),
+    click.option("--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order of day, month and year."),
     click.option("--missing", multiple=True, metavar="VALUE", help="A word or number that means a gap."),
-    click.option(
-        "--not-missing", multiple=True, metavar="VALUE", help="A word or number that is a real value."
-    ),
+    click.option("--not-missing", multiple=True, metavar="VALUE", help="A word or number that is a real value."),
     click.option("--keep-case", is_flag=True, help="Keep labels apart that differ only in letter case."),
     *(
         click.option(f"--{kind}", multiple=True, metavar="COL", help=f"Take this column as a {kind}.")
@@ -45,9 +41,7 @@ _READING = [
 _TARGET = [
     click.option("--target", metavar="COL", help="The column to predict, by name or by position from 0."),
     click.option("--drop", multiple=True, metavar="COL", help="A column to leave out. May be repeated."),
-    click.option(
-        "--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]"
-    ),
+    click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]"),
 ]
 
 
@@ -121,17 +115,12 @@ def show_reading(name: str, shape: tuple[int, int], guesses: Sequence["Guess"]) 
     """Print a table's size, and each guess with the flag that corrects it."""
     console().print(f"{_printable(name)}: {shape[0]:,} rows, {shape[1]:,} columns\n", style="bold")
     if guesses:
-        show_rows(
-            ["Guess", "", "To correct it"], [(guess.what, guess.value, guess.flag) for guess in guesses]
-        )
+        show_rows(["Guess", "", "To correct it"], [(guess.what, guess.value, guess.flag) for guess in guesses])
 
 
 def show_columns(columns: Iterable[Mapping[str, Any]]) -> None:
     """Print the result of `describe`."""
-    rows = [
-        (c["name"], c["kind"], f"{c['gaps']:,}", f"{c['distinct']:,}", c["example"], c["remark"])
-        for c in columns
-    ]
+    rows = [(c["name"], c["kind"], f"{c['gaps']:,}", f"{c['distinct']:,}", c["example"], c["remark"]) for c in columns]
     show_rows(["Column", "Kind", "Gaps", "Distinct", "Values", ""], rows, right=["Gaps", "Distinct"])
 
 
@@ -145,9 +134,7 @@ def show_task(problem: "Problem") -> None:
     """Print the task and its reason, then the notes."""
     classes = f" of {problem.y.nunique():,} classes" if problem.task == "classification" else ""
     other = "regression" if classes else "classification"
-    hint = (
-        f" (or pass --task {other})" if problem.y.dtype.kind in "iuf" and problem.reason != "as asked" else ""
-    )
+    hint = f" (or pass --task {other})" if problem.y.dtype.kind in "iuf" and problem.reason != "as asked" else ""
     console().print(f"Target {problem.target!r}: {problem.task}{classes}, {_because(problem.reason)}{hint}.")
     show_notes(problem.notes)
     console().print()

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from downslope.tables.guesses import counted, listed
+from downslope.tables.wording import counted, listed
 
 _SAMPLE_ROWS = 5000
 _FEWEST_ROWS = 30
@@ -77,11 +77,7 @@ def _rare_classes(y: pd.Series) -> str | None:
 def _duplicates(clean: pd.DataFrame, y: pd.Series) -> str | None:
     hashes = pd.util.hash_pandas_object(clean, index=False).to_numpy()
     count = pd.DataFrame({"inputs": hashes, "target": y.to_numpy()}).duplicated().sum()
-    return (
-        f"Duplicates: {counted(count, 'row')} the same as an earlier one in every column used."
-        if count
-        else None
-    )
+    return f"Duplicates: {counted(count, 'row')} the same as an earlier one in every column used." if count else None
 
 
 def _time_order(clean: pd.DataFrame) -> str | None:

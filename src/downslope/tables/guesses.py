@@ -1,11 +1,14 @@
 """What the reader guesses, how a user corrects it, and what a frame remembers of it."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import pandas as pd
+
+from downslope.tables.wording import listed
 
 KINDS = ("number", "category", "date")
 MARKS = (".", ",")
@@ -45,8 +48,8 @@ class Corrections:
     footer: int | None = None
     decimal: str | None = None
     dates: str | None = None
-    missing: Sequence[str | float] = ()
-    not_missing: Sequence[str | float] = ()
+    missing: Sequence[Any] = ()
+    not_missing: Sequence[Any] = ()
     keep_case: bool = False
     kinds: Mapping[Any, str] = field(default_factory=dict)
 
@@ -84,10 +87,17 @@ class Log:
     """What reading a file has to tell: its guesses, and notes on cells and rows that were changed."""
 
     guesses: list[Guess] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[tuple[Hashable, str]] = field(default_factory=list)
 
     def guess(self, what: str, value: str, flag: str) -> None:
         self.guesses.append(Guess(what, value, flag))
+
+    def note(self, text: str, column: Hashable = None) -> None:
+        self.notes.append((column, text))
+
+    def about(self, columns: Collection[Hashable]) -> list[str]:
+        """Return the notes on the table's rows and on these columns."""
+        return [text for column, text in self.notes if column is None or column in columns]
 
 
 @dataclass
@@ -96,7 +106,7 @@ class Spelling:
 
     Attributes:
         convention: The decimal mark of numbers, or the order of dates.
-        assumed: Where the convention came from if the column itself left it open: "file" or "custom".
+        assumed: Whether the column left the convention open, so that other columns or custom supplied it.
         all_marked: Whether every number had a mark, so that 12.0 was written 12.000.
         as_thousands: Whether the assumption made the mark one of thousands.
         unit: The word after each number.
@@ -107,7 +117,7 @@ class Spelling:
     """
 
     convention: str | None = None
-    assumed: str | None = None
+    assumed: bool = False
     all_marked: bool = False
     as_thousands: bool = False
     unit: str | None = None
@@ -127,6 +137,7 @@ class Origin:
     spellings: dict[str, Spelling] = field(default_factory=dict)
     width: int | None = None  # of a file with no header
     target: int | None = None  # its position in such a file
+    encoding: str | None = None  # unless Unicode
     missing: Sequence[str] = ()
     not_missing: Sequence[str] = ()
 
@@ -139,27 +150,21 @@ class Origin:
     def attach(self, frame: pd.DataFrame) -> None:
         fields = asdict(self)
         fields["spellings"] = {
-            name: {key: value for key, value in item.items() if value}
-            for name, item in fields["spellings"].items()
+            name: {key: value for key, value in item.items() if value} for name, item in fields["spellings"].items()
         }
         frame.attrs["downslope"] = json.dumps(fields)
 
     def spelling(self, name: object) -> Spelling:
         return self.spellings.get(str(name)) or Spelling()
 
+    def convention(self, name: object, among: Sequence[str]) -> str | None:
+        """Return a column's decimal mark or date order or, if it showed none, the one its file agrees on."""
+        own = self.spelling(name).convention
+        if own in among:
+            return own
+        shown = self._conventions.intersection(among)
+        return shown.pop() if len(shown) == 1 else None
 
-def listed(items: Iterable[object], most: int = 6) -> str:
-    """Quote the first few items for a message."""
-    items = list(items)
-    shown = ", ".join(repr(shorten(item) if isinstance(item, str) else item) for item in items[:most])
-    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
-
-
-def shorten(text: str, most: int = 50) -> str:
-    """Cut a long cell down for a message."""
-    return text if len(text) <= most else text[: most - 3] + "..."
-
-
-def counted(count: int, noun: str) -> str:
-    """Write "1 row" or "2 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    @cached_property
+    def _conventions(self) -> set[str]:
+        return {spelling.convention for spelling in self.spellings.values() if spelling.convention}

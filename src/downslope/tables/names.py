@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from difflib import get_close_matches
 
-from downslope.tables.guesses import listed
+from downslope.tables.wording import listed
 
 
 def name_key(name: object) -> str:

@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 
 from downslope.storage import StrPath
-from downslope.tables.column import Column, learn_column
+from downslope.tables.column import Column
 from downslope.tables.findings import find
-from downslope.tables.guesses import Origin, TableWarning, counted, listed, shorten
+from downslope.tables.guesses import Origin, TableWarning
+from downslope.tables.learning import learn_column
 from downslope.tables.names import find_column
-from downslope.tables.reading import Table, read
+from downslope.tables.reading.source import Table, read
 from downslope.tables.schema import Schema
 from downslope.tables.target import read_target
+from downslope.tables.wording import counted, listed, shorten
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,7 @@ def prepare(
     table = table if isinstance(table, Table) else read(table, **corrections)
     frame, target = table.frame, table.target if target is None else target
     if target is None:
-        raise ValueError(
-            f"Name the column to predict with --target. The columns are {listed(frame.columns, 20)}."
-        )
+        raise ValueError(f"Name the column to predict with --target. The columns are {listed(frame.columns, 20)}.")
     name = find_column(frame.columns, target)
     dropped = {find_column(frame.columns, column) for column in drop}
     if name in dropped:
@@ -91,9 +91,7 @@ def prepare(
     origin = Origin.of(frame)
     replace(origin, target=name if isinstance(name, int) else None).attach(X)
     problem = pose(X, frame[name], task)
-    unused = tuple(f"The column {column!r} " for column in dropped)
-    notes = [note for note in table.notes if not note.startswith(unused)]
-    return replace(problem, table=table, notes=notes + problem.notes)
+    return replace(problem, table=table, notes=table.log.about({name, *X.columns}) + problem.notes)
 
 
 def pose(X: Any, y: Any, task: str | None = None) -> Problem:
@@ -102,12 +100,10 @@ def pose(X: Any, y: Any, task: str | None = None) -> Problem:
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     if np.shape(y) not in ((len(X),), (len(X), 1)):
-        raise ValueError(
-            f"y must hold one value for each of the {len(X):,} rows, but has the shape {np.shape(y)}."
-        )
-    y = (
-        y if isinstance(y, pd.Series) else pd.Series(np.ravel(np.asarray(y, object))).infer_objects()
-    ).set_axis(X.index)
+        raise ValueError(f"y must hold one value for each of the {len(X):,} rows, but has the shape {np.shape(y)}.")
+    y = (y if isinstance(y, pd.Series) else pd.Series(np.ravel(np.asarray(y, object))).infer_objects()).set_axis(
+        X.index
+    )
     name, origin = "target" if y.name is None else y.name, Origin.of(X)
 
     with warnings.catch_warnings(record=True) as caught:
@@ -116,13 +112,9 @@ def pose(X: Any, y: Any, task: str | None = None) -> Problem:
         rows = np.flatnonzero(target.values.notna())
         notes = []
         if len(rows) < len(y):
-            codes = [f"{number:g}" for number in target.stand_ins] + [
-                text for _, text in origin.spelling(name).lost
-            ]
+            codes = [f"{number:g}" for number in target.stand_ins] + [text for _, text in origin.spelling(name).lost]
             how = f" ({listed(dict.fromkeys(codes))} counts as none; if it is a value, pass --not-missing)"
-            notes.append(
-                f"Set aside {counted(len(y) - len(rows), 'row')} with no target{how if codes else ''}."
-            )
+            notes.append(f"Set aside {counted(len(y) - len(rows), 'row')} with no target{how if codes else ''}.")
             X = X.iloc[rows]
         y = _tightest(target.values.iloc[rows], target.task)
         schema = Schema.learn(X)
@@ -168,14 +160,11 @@ def _describe(name: Hashable, series: pd.Series, origin: Origin) -> dict[str, An
         column, remark = Column(name, "category"), "ambiguous"
     else:
         column, flaw = learn_column(name, series, origin)
-        remark = (
-            f"left out: {flaw}" if flaw else ", ".join(f"{number:g} is a gap" for number in column.stand_ins)
-        )
+        remark = f"left out: {flaw}" if flaw else ", ".join(f"{number:g} is a gap" for number in column.stand_ins)
     present = series[series.notna() & ~series.isin(column.stand_ins)]
     if present.dtype.kind in "iufM" and len(present):
         ends = [
-            f"{end:.6g}" if present.dtype.kind != "M" else f"{end:%Y-%m-%d}"
-            for end in (present.min(), present.max())
+            f"{end:.6g}" if present.dtype.kind != "M" else f"{end:%Y-%m-%d}" for end in (present.min(), present.max())
         ]
         example = " to ".join(dict.fromkeys(ends))
     else:

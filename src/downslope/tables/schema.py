@@ -1,5 +1,6 @@
 """The types learned from a training table, applied to any later one."""
 
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -7,10 +8,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from downslope.tables.column import Column, learn_column
-from downslope.tables.guesses import Origin, listed
+from downslope.tables.column import Column
+from downslope.tables.guesses import Origin, TableWarning
+from downslope.tables.learning import learn_column
 from downslope.tables.limits import check_width
 from downslope.tables.names import match_names
+from downslope.tables.wording import listed
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Schema:
         inputs: The names of all the training frame's columns, in order.
         width: The number of columns in the training file, if it had no header.
         target: The position of the target in that file, if known.
+        encoding: That of the training file, unless it was Unicode. A few rows are too little to guess it from.
     """
 
     columns: tuple[Column, ...]
@@ -30,6 +34,7 @@ class Schema:
     inputs: tuple[Hashable, ...] = ()
     width: int | None = None
     target: int | None = None
+    encoding: str | None = None
 
     @property
     def names(self) -> list[Hashable]:
@@ -46,27 +51,31 @@ class Schema:
         if repeated := frame.columns[pd.Index(map(str, names)).duplicated()].tolist():
             raise ValueError(f"More than one column is named {listed(repeated)}. Give each its own name.")
         origin = Origin.of(frame)
-        learned = [
-            learn_column(name, series, origin) for name, (_, series) in zip(names, frame.items(), strict=True)
-        ]
+        learned = [learn_column(name, series, origin) for name, (_, series) in zip(names, frame.items(), strict=True)]
         left_out = {column.name: flaw for column, flaw in learned if flaw}
         if len(left_out) == len(names):  # a model needs some input, however poor
             left_out = {}
         used = tuple(column for column, _ in learned if column.name not in left_out)
-        return cls(used, left_out, tuple(names), origin.width, origin.target)
+        return cls(used, left_out, tuple(names), origin.width, origin.target, origin.encoding)
+
+    @classmethod
+    def of_array(cls, width: int) -> Self:
+        """Return the schema of a model that was trained on an array: numbers, by position."""
+        return cls(tuple(Column(position, "number") for position in range(width)), inputs=tuple(range(width)))
 
     def apply(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return the columns in use as float64, categories of normalised text, and `datetime64[us]`.
 
         Columns are matched by name, and others are ignored. A row comes out the same alone as among many.
         """
-        origin, conventions = Origin.of(frame), {column.convention for column in self.columns}
-        positions = self.locate(frame.columns.tolist(), origin.width)
-        series = [item for _, item in frame.items()]
-        clean = {
-            column.name: column.read(series[i], origin.spelling(series[i].name), conventions)
-            for column, i in zip(self.columns, positions, strict=True)
-        }
+        origin, given = Origin.of(frame), [series for _, series in frame.items()]
+        if origin.encoding and self.encoding not in (None, origin.encoding):
+            message = f"The table was read as {origin.encoding}, and the training table as {self.encoding}."
+            warnings.warn(f"{message} If its text is garbled, read it with that encoding.", TableWarning, stacklevel=2)
+        found = [given[position] for position in self.locate(frame.columns.tolist(), origin.width)]
+        parts = [(c, series, origin.spelling(series.name)) for c, series in zip(self.columns, found, strict=True)]
+        resaved = any({c.convention, s.convention} == {".", ","} and not s.assumed for c, _, s in parts)
+        clean = {column.name: column.read(series, spelling, resaved) for column, series, spelling in parts}
         return pd.DataFrame(clean, index=frame.index, copy=False)
 
     def locate(self, present: Sequence[Hashable], width: int | None = None) -> list[int]:
@@ -75,19 +84,17 @@ class Schema:
         by_position = all(isinstance(name, int) for name in self.inputs)
         if numbered and by_position and list(present) == list(range(len(present))):
             present = self._renumber(len(present), width)
+        elif not numbered and not self.width and self.inputs == tuple(range(len(present))):
+            present = self.inputs  # trained on an array
         found = match_names(self.names, present)
         if missing := [name for name in self.names if name not in found]:
             hint = f"Its columns are {listed(present, 12)}."
             if numbered and not by_position:
                 hint = "It has no header, and the model finds its columns by name."
             elif by_position and not numbered:
-                hint = (
-                    "The model was trained with no header: if this table has none either, pass --no-header."
-                )
+                hint = "The model was trained with no header: if this table has none either, pass --no-header."
             noun = "column" if len(missing) == 1 else "columns"
-            raise ValueError(
-                f"The table lacks the {noun} {listed(missing, 12)}, which the model needs. {hint}"
-            )
+            raise ValueError(f"The table lacks the {noun} {listed(missing, 12)}, which the model needs. {hint}")
         return [found[name] for name in self.names]
 
     def _renumber(self, count: int, width: int | None) -> Sequence[Hashable]:
@@ -120,19 +127,18 @@ class Schema:
         """Rebuild a schema from `to_dict`, refusing one that is incomplete or inconsistent."""
         try:
             columns = tuple(
-                Column(
-                    **{key: tuple(value) if isinstance(value, list) else value for key, value in item.items()}
-                )
+                Column(**{key: tuple(value) if isinstance(value, list) else value for key, value in item.items()})
                 for item in content["columns"]
             )
             inputs, width, target = tuple(content["inputs"]), content["width"], content["target"]
-            schema = cls(columns, dict(content["left_out"]), inputs, width, target)
+            schema = cls(columns, dict(content["left_out"]), inputs, width, target, content.get("encoding"))
             sound = (
                 columns
                 and all(isinstance(name, str | int) for name in inputs)
                 and sorted(map(repr, [*schema.names, *schema.left_out])) == sorted(map(repr, set(inputs)))
                 and isinstance(width, int | None)
                 and isinstance(target, int | None)
+                and isinstance(schema.encoding, str | None)
             )
             check_width(width or 0)
         except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "index", "idx", "no", "nr", "row", "rowid", "unnamed", "#"}
-_ID_PHRASE = re.compile(
-    r"(row|serial|record|case|sample|order|invoice|account|customer) (number|num)|编号|序号"
-)
+_ID_PHRASE = re.compile(r"(row|serial|record|case|sample|order|invoice|account|customer) (number|num)|编号|序号")
 _MEASURE_WORDS = {
     "x",
     "t",
@@ -59,10 +57,7 @@ def text_flaw(name: object, labels: pd.Index, rows: int) -> str | None:
     if len(labels) < max(_FEW_ROWS, 0.5 * rows):
         return None
     sample = labels[:200]
-    if (
-        np.mean([len(label.split()) for label in sample]) >= 4
-        or np.mean([len(label) for label in sample]) > 60
-    ):
+    if np.mean([len(label.split()) for label in sample]) >= 4 or np.mean([len(label) for label in sample]) > 60:
         return "free text"
     return "an id" if len(labels) > 0.9 * rows or _named_as_id(name) else None
 

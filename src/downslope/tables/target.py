@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from downslope.tables.column import learn_column
-from downslope.tables.guesses import Origin, Spelling, counted, listed
-from downslope.tables.labels import GAPS
+from downslope.tables.cells.labels import GAPS
+from downslope.tables.guesses import Origin, Spelling
+from downslope.tables.learning import learn_column
 from downslope.tables.limits import MAX_CLASSES
+from downslope.tables.wording import counted, listed
 
 TASKS = ("classification", "regression")
 
@@ -32,13 +33,11 @@ def read_target(name: Hashable, y: pd.Series, task: str | None, origin: Origin) 
         y, origin = y.astype(object).infer_objects(), replace(origin, spellings=_unchosen(name, origin))
     column, _ = learn_column(name, y, origin)
     if column.kind == "date":
-        raise ValueError(
-            f"The target {name!r} holds dates. Turn them into numbers, such as days since a start."
-        )
+        raise ValueError(f"The target {name!r} holds dates. Turn them into numbers, such as days since a start.")
     # Labels such as "1" and "2" that come as text stay the user's own, unless they are clearly amounts.
     if column.kind == "number" or task == "regression":
         try:
-            numbers = replace(column, kind="number", words=()).read(y, Spelling(), set())
+            numbers = replace(column, kind="number", words=()).read(y, Spelling())
         except ValueError:
             numbers = np.full(len(y), np.nan)
         if np.isnan(numbers).all() and y.notna().any():

@@ -18,14 +18,19 @@ from downslope.tables.limits import check_width
 
 # In order of preference: a comma inside a cell is much commoner than a tab or a semicolon.
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 2**21
 
 
-def to_utf8(data: bytes, corrections: Corrections, log: Log) -> bytes:
-    """Return a text file's content as UTF-8."""
+def to_utf8(data: bytes, corrections: Corrections, expected: str | None) -> tuple[bytes, str]:
+    """Return a text file's content as UTF-8, and its encoding: Unicode or the `expected` one, if there is one."""
+    candidates = [expected, *_UNICODE] if expected else None
     encoding = (
-        corrections.encoding or chardet.detect(data, max_bytes=len(data), prefer_superset=True)["encoding"]
+        corrections.encoding
+        or chardet.detect(
+            data, max_bytes=len(data), include_encodings=candidates, no_match_encoding=expected or "cp1252"
+        )["encoding"]
     )
     if encoding is None:
         raise ValueError("it is not text, a workbook or Parquet. If it is text, pass --encoding.")
@@ -33,8 +38,7 @@ def to_utf8(data: bytes, corrections: Corrections, log: Log) -> bytes:
         text = data.decode(encoding)
     except (UnicodeError, LookupError) as error:
         raise ValueError(f"it cannot be read as {encoding} ({error}). Pass the right --encoding.") from error
-    log.guess("encoding", "ASCII" if text.isascii() and len(text) == len(data) else encoding, "--encoding")
-    return text.removeprefix("\ufeff").replace("\0", "").encode()
+    return text.removeprefix("\ufeff").replace("\0", "").encode(), encoding
 
 
 def split_cells(data: bytes, corrections: Corrections, log: Log) -> tuple[pa.Table, str]:
@@ -63,19 +67,21 @@ class _Dialect:
         if self.separator == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
         quoting = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
-        return csv.reader(
-            lines, delimiter=self.separator, quotechar=self.quote, quoting=quoting, skipinitialspace=True
-        )
+        return csv.reader(lines, delimiter=self.separator, quotechar=self.quote, quoting=quoting, skipinitialspace=True)
 
     def sample(self, head: bytes, skip: int) -> list[list[str]]:
         rows: list[list[str]] = []
         with suppress(csv.Error):  # reading the whole file reports it, with its row
             rows.extend(islice(filter(_has_content, islice(self.rows(head), skip, None)), _SAMPLE_ROWS))
-        return [row for row in rows if not row[0].startswith("# ")] or rows
+        return [row for row in rows if not _is_comment(row)] or rows
 
 
 def _has_content(row: list[str]) -> bool:
     return any(map(str.strip, row))
+
+
+def _is_comment(row: list[str]) -> bool:
+    return row[0] == "#" or row[0].startswith("# ")
 
 
 def _commonest(lengths: list[int]) -> tuple[int, int]:
@@ -95,7 +101,7 @@ def _find_separator(head: bytes, quote: str | None, skip: int) -> str:
     scores = {separator: agreement(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
     # Spaces also occur in a lone column of text, so they count only between numbers.
-    if scores[best] < 0.5 and agreement(" ") > 0.8 and re.search(rb"\d[ \t]+[-\d.]", head):
+    if scores[best] <= 0.5 and agreement(" ") > 0.8 and re.search(rb"\d[ \t]+[-\d.]", head):
         return " "
     return best if scores[best] > 0.2 else ","
 
@@ -112,12 +118,8 @@ def _split_quickly(data: bytes, dialect: _Dialect, width: int) -> pa.Table | Non
         grid = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, block_size=2**23),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, quote_char=quote or False, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quote or False, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid:
         return None
@@ -139,7 +141,9 @@ def _checked_rows(data: bytes, dialect: _Dialect, width: int, skip: int) -> Iter
     unclosed = "a quote in row {} is never closed. Close it, or pass --quote none if quotes are plain text."
     try:
         for number, row in enumerate(dialect.rows(data), start=1):
-            if number > skip and _has_content(row[width:]) and not row[0].startswith("# "):
+            if len(row) > width and _is_comment(row):
+                row = [separator.join(row)]
+            if number > skip and _has_content(row[width:]):
                 raise ValueError(
                     f"row {number} has {len(row)} cells where the table has {width}. "
                     f"Put quotes around cells that hold {separator!r}, or pass --separator or --skip."

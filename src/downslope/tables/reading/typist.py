@@ -1,7 +1,8 @@
 """Giving each column of a file its type, with the other columns as evidence."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,10 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from downslope.tables.cells import examine, is_in, strays, without
-from downslope.tables.dates import Dates
-from downslope.tables.guesses import Corrections, Log, Spelling, counted, listed, shorten
-from downslope.tables.labels import (
+from downslope.tables.cells.dates import Dates
+from downslope.tables.cells.kinds import customary, doubt, examine, is_in, strays, without
+from downslope.tables.cells.labels import (
     GAPS,
     GAPS_AMONG_NUMBERS,
     GAPS_OR_LABELS,
@@ -20,7 +20,9 @@ from downslope.tables.labels import (
     is_label,
     usual_spellings,
 )
-from downslope.tables.numbers import Numerals
+from downslope.tables.cells.numbers import Numerals, numbers_among
+from downslope.tables.guesses import Corrections, Log, Spelling
+from downslope.tables.wording import counted, listed, shorten
 
 _CONVENTIONS = {
     ".": ("decimal point", "--decimal ,"),
@@ -29,26 +31,13 @@ _CONVENTIONS = {
     "mdy": ("month first", "--dates dmy"),
     "ymd": ("year first", "--dates dmy"),
 }
+_READERS: dict[str | None, Callable[[pa.Array], Numerals | Dates | None]] = {
+    None: examine,
+    "number": Numerals,
+    "date": Dates,
+    "category": lambda _: None,
+}
 _MOST_LOST = 100
-
-
-def doubt(name: Hashable, examined: Numerals | Dates) -> str:
-    """Say why a column cannot be read without a flag."""
-    if isinstance(examined, Dates):
-        cause, fix = "day first or month first", "--dates dmy or --dates mdy (dates= in read_table)"
-    else:
-        cause, fix = "thousands or decimals", "--decimal . or --decimal , (decimal= in read_table)"
-    return f"The column {name!r} is ambiguous: {examined.ambiguous!r} could be {cause}. Pass {fix}."
-
-
-def customary(examined: Numerals | Dates, separator: str | None) -> str | None:
-    """Return the convention that custom gives an ambiguous column, where there is a firm custom."""
-    assert examined.ambiguous is not None
-    if isinstance(examined, Dates):
-        return "dmy" if "." in examined.ambiguous[:3] else None
-    if separator == ",":
-        return "."
-    return examined.likely_mark() or ("." if "." in examined.ambiguous and separator != ";" else None)
 
 
 @dataclass
@@ -69,47 +58,48 @@ class Typist:
     ) -> dict[Hashable, pd.Series]:
         """Return each column typed. Those that settle their own type go first, and inform the rest."""
         typed, waiting = {}, []
-        gaps = self._gaps(GAPS_AMONG_NUMBERS)
-        for name, cells in columns:
-            kind, values = kinds.get(name), without(cells, gaps)
-            reader = {None: examine, "number": Numerals, "date": Dates, "category": lambda _: None}[kind]
-            examined = reader(values)
-            self.spellings[str(name)].chosen = kind is not None
-            if examined is None or (examined.ambiguous and not examined.convention):
-                waiting.append((name, cells, values, examined))
-            else:
-                self._evident.add(examined.convention or "")
-                typed[name] = self._values(name, cells, values, examined)
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow releases the GIL
+            for name, cells, values, examined in pool.map(lambda item: self._examine(*item, kinds), columns):
+                self.spellings[str(name)].chosen = name in kinds
+                if examined is None or (examined.ambiguous and not examined.convention):
+                    waiting.append((name, cells, values, examined))
+                else:
+                    self._evident.add(examined.convention or "")
+                    typed[name] = self._values(name, cells, values, examined)
         for name, cells, values, examined in waiting:
-            typed[name] = (
-                self._values(name, cells, values, examined) if examined else self._labels(name, cells)
-            )
+            typed[name] = self._values(name, cells, values, examined) if examined else self._labels(name, cells)
         for (what, flag), names in self._decisions.items():
             self.log.guess(what, "in " + listed(names, 4), flag)
         return typed
 
+    def _examine(
+        self, name: Hashable, cells: pa.Array, kinds: dict[Hashable, str]
+    ) -> tuple[Hashable, pa.Array, pa.Array, Numerals | Dates | None]:
+        values = without(cells, self._gaps(GAPS_AMONG_NUMBERS))
+        return name, cells, values, _READERS[kinds.get(name)](values)
+
     def _gaps(self, words: frozenset[str]) -> set[str]:
         return {*words, *self.corrections.missing} - {*self.corrections.not_missing}
 
-    def _convention(self, examined: Numerals | Dates) -> tuple[str | None, str | None]:
-        """Return the column's decimal mark or date order, and where it came from if not from the column."""
+    def _convention(self, examined: Numerals | Dates) -> tuple[str | None, bool]:
+        """Return the column's decimal mark or date order, and whether it had to be assumed."""
         dated = isinstance(examined, Dates)
         known = (self.corrections.dates if dated else self.corrections.decimal) or examined.convention
         if known or not examined.ambiguous:
-            return known, None
+            return known, False
         others = self._evident & ({"dmy", "mdy"} if dated else {".", ","})
-        if len(others) == 1:
-            return others.pop(), "file"
-        return customary(examined, self.separator), "custom"
+        assumed = others.pop() if len(others) == 1 else customary(examined, self.separator)
+        # 987 beside 12.000 speaks against decimals, whatever the other columns say.
+        if isinstance(examined, Numerals) and assumed == examined.ambiguous[-4]:
+            return assumed if examined.likely_mark() in (None, assumed) else None, True
+        return assumed, True
 
-    def _values(
-        self, name: Hashable, raw: pa.Array, cells: pa.Array, examined: Numerals | Dates
-    ) -> pd.Series:
+    def _values(self, name: Hashable, raw: pa.Array, cells: pa.Array, examined: Numerals | Dates) -> pd.Series:
         spelling = self.spellings[str(name)]
         convention, assumed = self._convention(examined)
         if examined.ambiguous and not convention:
             spelling.doubt = doubt(name, examined)
-            self.log.notes.append(f"{spelling.doubt} It is left as text.")
+            self.log.note(f"{spelling.doubt} It is left as text.", name)
             return pd.Series(cells, dtype="str")
         spelling.convention, spelling.assumed = convention, assumed
         if convention and (convention != "." or "," in (examined.ambiguous or "")):
@@ -118,13 +108,12 @@ class Typist:
         values = examined.read(convention)
         bad = strays(cells, values)
         if len(bad):
-            shown = ", ".join(
-                f"{shorten(cells[i].as_py())!r} in row {self.rows[i]}" for i in bad[:3].tolist()
-            )
-            self.log.notes.append(
+            shown = ", ".join(f"{shorten(cells[i].as_py())!r} in row {self.rows[i]}" for i in bad[:3].tolist())
+            self.log.note(
                 f"The column {name!r} holds {'dates' if isinstance(examined, Dates) else 'numbers'} but for "
                 f"{counted(len(bad), 'stray cell')}, taken as missing: {shown}. "
-                "If these are labels, pass --category."
+                "If these are labels, pass --category.",
+                name,
             )
         if cells.null_count:
             words = set(raw.filter(cells.is_null()).unique().drop_null().to_pylist())
@@ -139,17 +128,15 @@ class Typist:
     def _finish_numbers(self, name: Hashable, values: np.ndarray, numerals: Numerals) -> np.ndarray:
         spelling = self.spellings[str(name)]
         spelling.unit = numerals.unit
-        spelling.all_marked = bool(spelling.assumed) and numerals.all_marked
         if numerals.ambiguous and spelling.assumed:
+            spelling.all_marked = numerals.all_marked
             spelling.as_thousands = numerals.ambiguous[-4] != spelling.convention
         if numerals.unit:
             self._decisions[f"unit {numerals.unit!r} taken off", "--category"].append(name)
         if numerals.mixed:
-            self.log.notes.append(
-                f"The column {name!r} mixes decimal points and commas. Both are read as decimals."
-            )
+            self.log.note(f"The column {name!r} mixes decimal points and commas. Both are read as decimals.", name)
         if self.corrections.missing:
-            values[np.isin(values, Numerals(pa.array(self.corrections.missing)).read("."))] = np.nan
+            values[np.isin(values, numbers_among(self.corrections.missing))] = np.nan
         whole = np.abs(values).max() < 2**53 and (values == np.trunc(values)).all()
         return values.astype(np.int64) if whole else values
 
@@ -175,9 +162,7 @@ class Typist:
             label, usual = next(iter(respelled.items()))
             what = f"{counted(len(respelled), 'spelling')} merged, such as {shorten(label)!r} into {shorten(usual)!r}"
             self.log.guess("labels", f"in {name!r}, {what}", "--keep-case")
-        tidy = pa.array(
-            [respelled.get(label, label) if label in kept else None for label in labels], cells.type
-        )
+        tidy = pa.array([respelled.get(label, label) if label in kept else None for label in labels], cells.type)
         return pd.Series(pc.take(tidy, encoded.indices), dtype="str")
 
     def _log_gaps(self, name: Hashable, words: set[str]) -> None:
@@ -185,6 +170,4 @@ class Typist:
             self._decisions[f"{word!r} is a gap", "--not-missing"].append(name)
 
     def _remember(self, name: Hashable, cells: pa.Array, positions: np.ndarray) -> None:
-        self.spellings[str(name)].lost = [
-            (i, shorten(cells[i].as_py())) for i in positions[:_MOST_LOST].tolist()
-        ]
+        self.spellings[str(name)].lost = [(i, shorten(cells[i].as_py())) for i in positions[:_MOST_LOST].tolist()]

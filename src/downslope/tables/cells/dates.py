@@ -13,10 +13,11 @@ from downslope.tables.guesses import ORDERS
 DATE = np.dtype("datetime64[us]")
 
 _ISO = r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?"
-_OTHER = (
-    r"(\d{1,4}(/\d\d?/|-\d\d?-|\. ?\d\d?\. ?|年\d\d?月)\d+|\d{1,4}\W?[A-Za-z]{3,9}\W+\d|[A-Za-z]{3,9}\W+\d).*"
+_OTHER = r"(\d{1,4}(/\d\d?/|-\d\d?-|\. ?\d\d?\. ?|年\d\d?月)\d+|\d{1,4}\W?[A-Za-z]{3,9}\W+\d|[A-Za-z]{3,9}\W+\d).*"
+_CLOCK = (
+    r"^(?P<h>[01]?\d|2[0-4])(?::(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?|\.(?P<m2>[0-5]\d)\.00)"
+    r" ?(?P<half>[AaPp][Mm])?$"
 )
-_CLOCK = r"^(?P<h>[01]?\d|2[0-4])(?:(?::(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?)|\.(?P<m2>[0-5]\d)\.00) ?(?P<half>[AaPp][Mm])?$"
 _BY_ORDER = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
 _IN_ANY_ORDER = [
     "%Y %m %d",
@@ -63,9 +64,7 @@ class Dates:
         iso = text.str.fullmatch(_ISO)
         self._iso = _parse(text.where(iso).str.replace(" UTC", "Z"), "ISO8601")
         rest = text[~iso]
-        self._rest = (
-            rest[rest.str.fullmatch(_OTHER)].str.replace(r"[^A-Za-z\d]+", " ", regex=True).str.strip()
-        )
+        self._rest = rest[rest.str.fullmatch(_OTHER)].str.replace(r"[^A-Za-z\d]+", " ", regex=True).str.strip()
 
         day, month = self._read_distinct("dmy"), self._read_distinct("mdy")
         differ = (day != month) & ~(np.isnat(day) & np.isnat(month))

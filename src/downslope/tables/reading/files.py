@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ import pyarrow as pa
 import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from downslope.tables.delimited import split_cells, to_utf8
-from downslope.tables.guesses import Corrections, Log, listed
+from downslope.tables.guesses import Corrections, Log
 from downslope.tables.limits import MAX_BYTES, check_width
 from downslope.tables.names import name_key
+from downslope.tables.reading.delimited import split_cells, to_utf8
+from downslope.tables.wording import listed
 
 _DECOMPRESSORS: dict[bytes, Callable[[io.BytesIO], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -47,9 +49,10 @@ class Grid:
 
     cells: pa.Table
     separator: str | None = None
+    encoding: str | None = None
 
 
-def open_file(path: Path, corrections: Corrections, log: Log) -> Grid | pd.DataFrame:
+def open_file(path: Path, corrections: Corrections, log: Log, encoding: str | None = None) -> Grid | pd.DataFrame:
     """Return a file's cells, or its frame if the format has names and types. The content tells the format."""
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(_TOO_LARGE)
@@ -64,10 +67,11 @@ def open_file(path: Path, corrections: Corrections, log: Log) -> Grid | pd.DataF
         raise ValueError(f"it is damaged, locked or cut short ({error}). Save it again.") from error
     if not data or data.isspace():
         raise ValueError("it is empty.")
-    data = to_utf8(data, corrections, log)
+    data, encoding = to_utf8(data, corrections, encoding)
+    log.guess("encoding", encoding, "--encoding")
     if re.match(rb'\s*(<[?!]|<html|<table|\[?\s*\{\s*")', data, re.IGNORECASE):
         raise ValueError("it holds HTML, XML or JSON. Save the table as CSV, a workbook or Parquet.")
-    return Grid(*split_cells(data or b"\n", corrections, log))
+    return Grid(*split_cells(data or b"\n", corrections, log), encoding)
 
 
 def _unpack(data: bytes) -> bytes:
@@ -106,23 +110,21 @@ def _read_parquet(data: bytes) -> pd.DataFrame:
 
 def _read_sheet(data: bytes, corrections: Corrections, log: Log) -> pa.Table:
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    names = book.sheet_names
+    names, load = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
     if corrections.sheet is None:
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        sheet = max(map(book.get_sheet_by_name, visible or names), key=lambda s: s.height * s.width)
+        sheet = max(map(load, visible or names), key=lambda s: s.height * s.width)
     else:
         known = {str(position): name for position, name in enumerate(names)}
         known |= {name_key(name): name for name in names}
         if name_key(corrections.sheet) not in known:
             raise ValueError(f"it has no sheet {corrections.sheet!r}. Its sheets are {listed(names, 20)}.")
-        sheet = book.get_sheet_by_name(known[name_key(corrections.sheet)])
+        sheet = load(known[name_key(corrections.sheet)])
     log.guess("sheet", sheet.name + (f", of {listed(names)}" if len(names) > 1 else ""), "--sheet")
     if not sheet.height:
         raise ValueError(f"the sheet {sheet.name!r} is empty.")
     columns = zip(*sheet.to_python(skip_empty_area=False), strict=True)
-    return pa.table(
-        {str(i): pa.array(map(_as_text, cells), pa.large_string()) for i, cells in enumerate(columns)}
-    )
+    return pa.table({str(i): pa.array(map(_as_text, cells), pa.large_string()) for i, cells in enumerate(columns)})
 
 
 def _as_text(cell: object) -> str:

@@ -6,20 +6,14 @@ from collections.abc import Collection, Iterable, Mapping
 
 
 def _spellings(*words: str) -> frozenset[str]:
-    return frozenset(
-        spelling for word in words for spelling in (word, word.lower(), word.upper(), word.title())
-    )
+    return frozenset(spelling for word in words for spelling in (word, word.lower(), word.upper(), word.title()))
 
 
 GAPS = _spellings("", "?", "N/A", "n.a.", "#N/A", "<NA>", "<null>", "(null)") | {"NaN", "nan", "NaT", r"\N"}
 GAPS_OR_LABELS = _spellings("NA", "None", "null")
-GAPS_AMONG_NUMBERS = (
-    GAPS | GAPS_OR_LABELS | _spellings("-", "--", "–", "—", ".", "..", "missing", "unknown", "nil")
-)
+GAPS_AMONG_NUMBERS = GAPS | GAPS_OR_LABELS | _spellings("-", "--", "–", "—", ".", "..", "missing", "unknown", "nil")
 
-BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "1"], 1.0) | dict.fromkeys(
-    ["false", "no", "f", "n", "0"], 0.0
-)
+BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "1"], 1.0) | dict.fromkeys(["false", "no", "f", "n", "0"], 0.0)
 _BOOLEAN_PAIRS = [{"true", "false"}, {"yes", "no"}, {"t", "f"}, {"y", "n"}]
 
 

@@ -1,25 +1,17 @@
 """Deciding whether a column of text holds numbers, dates or labels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from downslope.tables.dates import Dates
-from downslope.tables.labels import GAPS_AMONG_NUMBERS
-from downslope.tables.numbers import Numerals, are_codes
+from downslope.tables.cells.dates import Dates
+from downslope.tables.cells.labels import GAPS_AMONG_NUMBERS
+from downslope.tables.cells.numbers import Numerals, are_codes
 
 _SAMPLE = 300
-
-
-def text_cells(column: pd.Series) -> pa.Array:
-    """Return any column as trimmed text, with nulls for its gaps."""
-    cells = pa.array(column.astype("str"), pa.large_string(), from_pandas=True)
-    return pc.utf8_trim_whitespace(
-        pa.chunked_array(cells).combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    )
 
 
 def is_in(cells: pa.Array, words: Collection[str]) -> np.ndarray:
@@ -64,3 +56,31 @@ def _few_strays(cells: pa.Array, valid: np.ndarray) -> bool:
     if len(cells.filter(valid).unique()) <= 10:
         return bool(bad <= max(0.005 * good, min(words, 0.1 * good)))
     return bool(bad <= 0.1 * good or words <= 3)  # "<0.1" or "n.d." may fill much of a measurement
+
+
+def doubt(name: Hashable, examined: Numerals | Dates) -> str:
+    """Say why a column cannot be read without a flag."""
+    if isinstance(examined, Dates):
+        cause, fix = "day first or month first", "--dates dmy or --dates mdy (dates= in read_table)"
+    else:
+        cause, fix = "thousands or decimals", "--decimal . or --decimal , (decimal= in read_table)"
+    return f"The column {name!r} is ambiguous: {examined.ambiguous!r} could be {cause}. Pass {fix}."
+
+
+def customary(examined: Numerals | Dates, separator: str | None) -> str | None:
+    """Return the convention that custom gives an ambiguous column, where there is a firm custom."""
+    assert examined.ambiguous is not None
+    if isinstance(examined, Dates):
+        return "dmy" if "." in examined.ambiguous[:3] else None
+    if separator == ",":
+        return "."
+    return examined.likely_mark() or ("." if "." in examined.ambiguous and separator != ";" else None)
+
+
+def settle(name: Hashable, examined: Numerals | Dates) -> str | None:
+    """Return the customary convention of a frame's column that shows none, refusing it if there is no custom."""
+    if not examined.ambiguous:
+        return None
+    if convention := customary(examined, separator=","):
+        return convention
+    raise ValueError(doubt(name, examined))

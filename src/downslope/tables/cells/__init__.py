@@ -1,0 +1,1 @@
+"""What cells mean: numbers, dates, labels and gaps, however they are written."""

@@ -1,0 +1,71 @@
+"""Reading a table for a trained model, and writing its predictions."""
+
+import codecs
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from downslope.storage import StrPath, replacing
+from downslope.tables.cells.labels import GAPS_AMONG_NUMBERS
+from downslope.tables.guesses import Corrections
+from downslope.tables.names import find_column
+from downslope.tables.reading.source import Source
+from downslope.tables.schema import Schema
+
+# A spreadsheet runs text that starts with one of these signs. A lone sign or a negative number is harmless.
+_FORMULA = r"(?s)\s*[=+\-@＝＋－＠].|[\t\r]"
+_NEGATIVE = r"-\d*\.?\d+"
+
+
+def read_for(
+    schema: Schema, path: StrPath, carry: Iterable[Hashable] = (), **corrections: Any
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """Return a file's inputs for a model, the columns to `carry` over, and notes on its cells and rows.
+
+    A carried column is exactly as the file has it, unless all its cells are numbers.
+    """
+    source = Source(path, Corrections(**corrections), schema.names, schema.encoding)
+    names = list(source.columns)
+    used = [names[position] for position in schema.locate(names, source.origin.width)]
+    written = {name: source.written(name) for name in (find_column(names, name) for name in carry)}
+    # Labels go to the schema as written. Numbers and dates gain from the evidence of the whole file.
+    labels = {name for name, column in zip(used, schema.columns, strict=True) if column.kind == "category"}
+    frame = source.typed(only=[name for name in dict.fromkeys([*used, *written]) if name not in labels])
+    settled = {name for name in used if not source.origin.spelling(name).doubt}  # training settles the others
+    carried = {name: _number_or_text(frame[name], text) for name, text in written.items()}
+    return frame, pd.DataFrame(carried), source.log.about(settled)
+
+
+def _number_or_text(typed: pd.Series, written: pd.Series) -> pd.Series:
+    if written.dtype != "str" or typed.dtype.kind not in "if":
+        return written
+    lossless = written[typed.isna()].dropna().isin(GAPS_AMONG_NUMBERS).all()
+    return typed if lossless and not written.str.match(r"0\d|\+\d{7}").any() else written
+
+
+def write_predictions(path: StrPath, results: Mapping[str, np.ndarray], carried: pd.DataFrame) -> None:
+    """Write the carried columns, then the results, as a CSV file whose text no spreadsheet takes for a formula."""
+    columns = {}
+    for name, column in carried.items():
+        name = str(name)
+        while name in results or name in columns:
+            name += "_input"
+        columns[name] = column
+    columns |= {name: pd.Series(values).infer_objects() for name, values in results.items()}
+    cells = [inert(column) if column.dtype.kind == "O" else column for column in columns.values()]
+    names = inert(pd.Series(list(columns)))
+    table = pa.table([pa.array(column) for column in cells], names.tolist())
+    with replacing(path) as draft, draft.open("wb") as file:
+        if not all(text.dropna().str.isascii().all() for text in [names, *cells] if text.dtype == "str"):
+            file.write(codecs.BOM_UTF8)  # or Excel assumes a local encoding
+        pyarrow.csv.write_csv(table, file)
+
+
+def inert(column: pd.Series) -> pd.Series:
+    """Return a column as text, with an apostrophe before each cell that a spreadsheet would run as a formula."""
+    text = column.astype("str")
+    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NEGATIVE), "'" + text)
