@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from downslope.report.style import BLUE, INK, MUTED, SKY, VERMILION, styled, to_svg
 from downslope.report.wording import METRICS, Results
 
-_PANEL, _SQUARE = (2.15, 1.75), (3.7, 3.2)
+_PANEL, _SQUARE = (2.3, 1.7), (3.7, 3.2)
 
 
 def draw(results: Results) -> dict[str, list[str]]:
@@ -36,7 +36,9 @@ def _rates(results: Results) -> Iterator[str]:
         )
         scan = np.flatnonzero(decay == decay[0])
         scan = scan[rate[scan].argsort()]
-        chosen = np.nan_to_num(loss, nan=np.inf).argmin()
+        chosen = next(
+            i for i, trial in enumerate(search) if all(trial[name] == row[name] for name in ("lr", "weight_decay"))
+        )
         with _layer(axes):
             axes.set_xlim(rate.min() / 1.6, rate.max() * 1.6)
             axes.plot(rate[scan], loss[scan], color=SKY, linewidth=1.2)

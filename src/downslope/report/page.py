@@ -55,4 +55,4 @@ def _gap_scale(results: wording.Results) -> _GapScale:
     """Leave a hopeless contender off the scale rather than squeeze the others into a line."""
     lows, highs = np.array([(row["ratio_low"], row["ratio_high"]) for row in results["ranking"]]).T - 1
     right = max(min(highs.max(), 3 * np.quantile(highs, 0.7, method="higher")), 0.01)
-    return _GapScale(1 + min(lows.min(), 0) - 0.06 * right, 1 + 1.06 * right)
+    return _GapScale(1 + max(min(lows.min(), 0), -right) - 0.06 * right, 1 + 1.06 * right)

@@ -36,7 +36,9 @@ def number(value: float | None, digits: int = 4) -> str:
 
 def excess(ratio: float) -> str:
     """Return how much higher a loss is than another, from their ratio."""
-    return f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio - 1:+.{0 if ratio >= 1.2 else 1}%}".replace("-", "−")
+    return (
+        f"{ratio:,.0f}×" if ratio >= 10 else f"{ratio - 1:+.{0 if abs(ratio - 1) >= 0.0995 else 1}%}".replace("-", "−")
+    )
 
 
 def score(value: float, metric: str) -> str:

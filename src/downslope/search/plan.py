@@ -91,7 +91,8 @@ def default_budget(rows: int, contenders: int) -> float:
 
 def plan_for(budget: float, rows: int, inputs: int, outputs: int, contenders: Collection[Contender]) -> Plan:
     """Return the highest rung that takes no more than `budget` seconds on two cores, or else the lowest."""
-    plans = [replace(plan, rows=min(plan.rows, rows)) for plan in _LADDER]
+    # A sample that is nearly the whole table saves too little to be worth explaining.
+    plans = [replace(plan, rows=rows if rows < 1.15 * plan.rows else plan.rows) for plan in _LADDER]
     allowance = _CORES * budget / len(contenders)
     affordable = [
         plan

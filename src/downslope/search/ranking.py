@@ -11,7 +11,7 @@ from downslope.search.tournament import Tournament
 from downslope.search.tuning import Point, best_point, rate_at_edge
 
 # A search lands near the best setting, not on it, and reruns repeat its luck: a smaller gap says nothing of the rule.
-MARGIN = 1.01
+MARGIN = 0.01
 _GOAL_SLACK = 1.02
 
 
@@ -42,7 +42,7 @@ def rank(tournament: Tournament) -> dict[str, Any]:
                 "seconds_to_goal": seconds * (int(reached[0]) + 1) / bench.plan.epochs if reached.size else None,
                 "untuned": _untuned(tournament, label, finals),
                 **dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)),
-                "tied": ratio.low <= 1 or ratio.value < MARGIN,
+                "tied": ratio.low <= 1 or ratio.value < 1 + MARGIN,
                 "diverged": sum(run.diverged for run in reruns[label]),
                 "at_edge": rate_at_edge(search),
                 "ratios": (finals / leaders).tolist(),
@@ -82,10 +82,8 @@ def _setting(tournament: Tournament, label: str, point: Point | None) -> dict[st
 
 
 def _searched(tournament: Tournament, label: str, point: Point) -> dict[str, float | None]:
-    splits = range(tournament.bench.plan.search_splits)
-    diverged = all(tournament.outcomes[Trial(label, point, split)].diverged for split in splits)
-    loss = None if diverged else tournament.searches[label][point]
-    return {**_setting(tournament, label, point), "decay_level": point.decay, "loss": loss}
+    loss = tournament.searches[label][point]
+    return {**_setting(tournament, label, point), "decay_level": point.decay, "loss": loss if loss < np.inf else None}
 
 
 def _untuned(tournament: Tournament, label: str, tuned: np.ndarray) -> float | None:

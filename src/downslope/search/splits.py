@@ -91,14 +91,19 @@ class Splitter:
         """
         deal, fold = divmod(number, FOLDS)
         rng = np.random.default_rng([self.seed, 1 + deal])
-        if limit is not None and limit < len(rows):
-            by_stratum = rows[np.lexsort((rng.random(len(rows)), self._strata(rows)))]
-            rows = np.sort(by_stratum[np.linspace(0, len(rows) - 1, limit).astype(int)])
+        rows = self.sample(rows, limit or len(rows), rng)
         if self.times is not None:
             # Five windows, latest first, that cover about the later half of the rows.
             width = rng.uniform(0.08, 0.12)
             return self._window(rows, 1 - (fold + 1) * width, 1 - fold * width)
         return self._fold(rows, FOLDS, fold, rng)
+
+    def sample(self, rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+        """Return a stratified sample of at most `limit` rows."""
+        if limit >= len(rows):
+            return rows
+        by_stratum = rows[np.lexsort((rng.random(len(rows)), self._strata(rows)))]
+        return np.sort(by_stratum[np.linspace(0, len(rows) - 1, limit).astype(int)])
 
     def clusters(self, rows: np.ndarray) -> np.ndarray:
         """Number `rows` so that those whose errors go together, being related or close in time, share a number."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 CONFIDENCE = 0.95
-TRIM = 0.1
+_WILD = 2.5  # robust deviations from the median
 
 
 class Interval(NamedTuple):
@@ -21,7 +21,7 @@ class Interval(NamedTuple):
         return Interval(*np.exp(self).tolist())
 
 
-def over_repeats(values: np.ndarray, overlap: float, claims: int = 1, trim: float = 0.0) -> Interval:
+def over_repeats(values: np.ndarray, overlap: float, claims: int = 1) -> Interval:
     """Return the mean of one value per repeat, with an interval.
 
     Args:
@@ -29,24 +29,21 @@ def over_repeats(values: np.ndarray, overlap: float, claims: int = 1, trim: floa
         overlap: Held-out rows over training rows. Repeats share rows, so more of them cannot shrink the variance
             below this share of one repeat's (Nadeau and Bengio, 2003).
         claims: How many such intervals must all hold at once (Bonferroni).
-        trim: The share of repeats left out at each end, so that one wild run neither makes nor hides a gap
-            (Tukey and McLaughlin, 1963).
     """
-    repeats = len(values)
-    cut = int(trim * repeats)
-    kept = np.sort(values)[cut : repeats - cut]
-    variance = np.clip(values, kept[0], kept[-1]).var(ddof=1)
-    variance *= repeats * (repeats - 1) / (len(kept) * (len(kept) - 1))
-    half = _critical(len(kept) - 1, claims) * np.sqrt(variance * (1 / repeats + overlap))
-    return Interval(float(kept.mean()), float(kept.mean() - half), float(kept.mean() + half))
+    mean, repeats = float(values.mean()), len(values)
+    half = _critical(repeats - 1, claims) * float(np.sqrt(values.var(ddof=1) * (1 / repeats + overlap)))
+    return Interval(mean, mean - half, mean + half)
 
 
 def paired_ratio(losses: np.ndarray, reference: np.ndarray, overlap: float, contenders: int) -> Interval:
     """Return the typical ratio of two contenders' losses on the same repeats.
 
-    Any rival might have been the leader by luck, so the interval allows for all of them.
+    Any rival might have been the leader by luck, so the interval allows for all of them. A wild gap is pulled in,
+    or a contender that lost every time, and once disastrously, would be rescued by its own variance.
     """
-    return over_repeats(np.log(losses / reference), overlap, max(1, contenders - 1), TRIM).exp()
+    gaps = np.log(losses / reference)
+    centre, reach = np.median(gaps), _WILD * stats.median_abs_deviation(gaps, scale="normal")
+    return over_repeats(gaps.clip(centre - reach, centre + reach), overlap, max(1, contenders - 1)).exp()
 
 
 def over_rows(values: np.ndarray, clusters: np.ndarray) -> Interval:

@@ -1,5 +1,6 @@
 """The order of play: rounds of search for every contender, then reruns of each one's best setting."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from statistics import geometric_mean
@@ -16,7 +17,7 @@ class Tournament:
 
     Attributes:
         outcomes: Of every trial, in the order in which they were planned.
-        searches: For each label, the loss at each point tried.
+        searches: For each label, the loss at each point tried, infinite if it diverged on any split.
         rerun_splits: The numbers of the splits that the reruns use, which the search never saw.
         resumed: How many outcomes came from the journal.
     """
@@ -37,7 +38,8 @@ class Tournament:
             self._run([Trial(*setting, split) for setting in settings for split in splits], run_all, on_run)
             for label, point in settings:
                 outcomes = [self.outcomes[Trial(label, point, split)] for split in splits]
-                self.searches[label][point] = geometric_mean(outcome.loss for outcome in outcomes)
+                diverged = any(outcome.diverged for outcome in outcomes)
+                self.searches[label][point] = math.inf if diverged else geometric_mean(run.loss for run in outcomes)
         finals = [trial for label in self.searches for trial in (*self.reruns(label), *self.untuned(label))]
         self._run(finals, run_all, on_run)
 

@@ -1,5 +1,6 @@
 """Where to try next: a search along one axis at a time, which steps outwards while the best trial is at an edge."""
 
+import math
 from collections.abc import Iterator, Mapping
 from itertools import count, islice
 from typing import NamedTuple
@@ -20,7 +21,8 @@ class Point(NamedTuple):
     decay: float
 
 
-FIRST_SCAN = tuple(Point(RATE_STEP * steps, 1.0) for steps in range(-2, 3))
+# Short runs with a warm-up and a decay bear higher rates than the usual ones.
+FIRST_SCAN = tuple(Point(RATE_STEP * steps, 1.0) for steps in range(-1, 4))
 
 
 def round_sizes(trials: int) -> list[int]:
@@ -32,8 +34,18 @@ def round_sizes(trials: int) -> list[int]:
 
 
 def best_point(losses: Mapping[Point, float]) -> Point:
-    """Return the point of lowest loss; if every trial diverged, that of the lowest rate."""
-    return min(losses, key=lambda point: (losses[point], point))
+    """Return the point of lowest loss, where a trial that diverged has an infinite one.
+
+    A rate just short of one that diverged is passed over, since on another seed it is likely to diverge too.
+    """
+    cliffs = [point.rate for point, loss in losses.items() if loss == math.inf]
+
+    def merit(point: Point) -> tuple[bool, float, float, float]:
+        risky = any(0 <= cliff - point.rate < RATE_STEP / 2 for cliff in cliffs)
+        # Among equals, stay near the usual rate; if all diverged, head down.
+        return risky, losses[point], point.rate if risky else abs(point.rate), point.decay
+
+    return min(losses, key=merit)
 
 
 def rate_at_edge(losses: Mapping[Point, float]) -> bool:

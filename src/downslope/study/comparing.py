@@ -15,7 +15,7 @@ from downslope.search.contenders import DEFAULT_SCHEDULE, BatchSize, Optimizers,
 from downslope.search.dataset import Dataset
 from downslope.search.journal import Journal
 from downslope.search.plan import default_budget, plan_for
-from downslope.search.ranking import rank, trial_records
+from downslope.search.ranking import MARGIN, rank, trial_records
 from downslope.search.tournament import Tournament
 from downslope.search.workers import workers
 from downslope.settings import Count, Positive, Whole, require
@@ -170,6 +170,7 @@ def _method(tournament: Tournament) -> dict[str, Any]:
         "settings": plan.settings,
         "search_splits": plan.search_splits,
         "repeats": plan.repeats,
+        "margin": MARGIN,
         "runs": len(tournament.outcomes),
         "diverged": sum(outcome.diverged for outcome in tournament.outcomes.values()),
     }

@@ -19,6 +19,8 @@ from downslope.tables import Problem
 
 Model = MLPClassifier | MLPRegressor
 
+_CHOICE_ROWS = 2000
+
 
 def finish(problem: Problem, tournament: Tournament, best: str, n_jobs: int) -> tuple[Model, dict[str, Any]]:
     """Fit the better of the tuned and the default estimator. Return it, with how it was chosen and its scores."""
@@ -33,6 +35,8 @@ def finish(problem: Problem, tournament: Tournament, best: str, n_jobs: int) -> 
 
     unused = FOLDS * -(-tournament.rerun_splits.stop // FOLDS)
     train, held = data.validation_split(unused, plan.rows)
+    # Two more full fits would take as long as the whole search.
+    train = data.splitter.sample(train, max(_CHOICE_ROWS, plan.rows // 4), np.random.default_rng(data.splitter.seed))
     losses: dict[str, float | None] = dict.fromkeys(candidates)
     for name, candidate in candidates.items():
         try:
@@ -45,7 +49,7 @@ def finish(problem: Problem, tournament: Tournament, best: str, n_jobs: int) -> 
 
     predictions = {"model": _predict(model, problem, data, data.test.held), **next(baselines)}
     return model, {
-        "model": {"choice": choice, "validation": losses, "code": _code(kind, arguments)},
+        "model": {"choice": choice, "choice_rows": len(train), "validation": losses, "code": _code(kind, arguments)},
         "test": scores(data, predictions),
         "errors": errors(data, predictions["model"]),
     }

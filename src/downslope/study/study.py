@@ -13,7 +13,7 @@ import pandas as pd
 from downslope.report import wording
 from downslope.storage import StrPath, replacing
 from downslope.study.final import Model
-from downslope.tables.predictions import _inert as inert
+from downslope.tables.predictions import inert
 
 FILES = ("report.html", "results.json", "trials.csv", "model.npz")
 
