@@ -64,7 +64,7 @@ def test_every_rule_can_run():
 
 
 def test_your_own_function_gets_rates_a_goal_and_bounds():
-    race = ds.race(bowl, start=(-2, 1))
+    race = ds.race(bowl, start=np.array([-2, 1]))
     assert all(counts(race).values()) and race.surface.goal == pytest.approx(-5 + 12 / 1000)
     low, high = np.transpose(race.surface.bounds)
     assert all(((low < r.path) & (r.path < high)).all() for r in race.runners.values())

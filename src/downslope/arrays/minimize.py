@@ -142,7 +142,7 @@ class _Descent:
                 if not done:
                     self.first_norm = _norm(self._checked(gradient))
                 # One batch says little about the rest, and a pass over them all costs an epoch: space those out.
-                worth_judging = done == due if per_epoch > 1 else _norm(read(gradient)) <= tol
+                worth_judging = done == due if per_epoch > 1 else _is_small(read(gradient), tol)
                 if worth_judging:
                     due += per_epoch * (1 + done // per_epoch // 4)
                     gradient = rebuild(x, iter(self._checked(gradient)))  # `grad` may reuse its buffer
@@ -182,6 +182,13 @@ def _by_epoch(rule: Any, updates: int) -> Any:
     if isinstance(rule, Rule):
         return rule.replace(lr=with_epoch_length(rule.lr, updates))
     return {name: with_epoch_length(value, updates) for name, value in dict(rule).items()}
+
+
+def _is_small(parts: list[Any], tol: float) -> bool:
+    first = parts[0]
+    if isinstance(first, np.ndarray) and first.size and abs(first.item(0)) > tol:
+        return False  # one element usually settles it, which saves a pass over them all
+    return _norm(parts) <= tol
 
 
 def _norm(parts: list[Any]) -> float:

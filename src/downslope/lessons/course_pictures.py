@@ -64,7 +64,7 @@ def _tuned(course: Course) -> Figure:
     figure, (search, costs) = _page("What the course leaves out: with each rate tuned, the gap closes", runs)
     for name, medians in course.search.items():
         search.plot(SEARCH_RATES, medians, **_look(name))
-        search.plot(course.tuned[name].rule.lr, medians.min(), "o", color=_look(name)["color"], mec="white", ms=8)
+        search.plot(SEARCH_RATES[medians.argmin()], medians.min(), "o", color=_look(name)["color"], mec="white", ms=8)
     search.axvline(RATE, color=MUTED, lw=0.8, ls="--")
     search.annotate("the course's rate", (RATE, 0.02), (5, 0), textcoords="offset points", color=MUTED)
     search.set_xscale("log")
@@ -87,7 +87,8 @@ def _page(title: str, runs: Mapping[str, Run]) -> tuple[Figure, list[Axes]]:
     """Return a figure with each run's decision boundary below, and two empty charts above."""
     figure = Figure(figsize=(10, 6), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontsize=13, fontweight="bold")
-    above, below = figure.subfigures(2, 1, height_ratios=[1.25, 1])
+    rows = figure.add_gridspec(2, 1, height_ratios=[1.25, 1])
+    above, below = (figure.add_subfigure(rows[row]) for row in range(2))
     for axes, (name, run) in zip(below.subplots(1, len(runs)), runs.items(), strict=True):
         _draw_boundary(axes, name, run)
     return figure, list(above.subplots(1, 2))

@@ -20,7 +20,7 @@ from downslope.report.style import INK, MUTED, PALETTE, styled
 from downslope.storage import StrPath, replacing
 
 _FORMATS = (".png", ".svg", ".pdf", ".gif")
-_GROUND = LinearSegmentedColormap.from_list("ground", ["#c3cedb", "#fbfcfd"])
+_GROUND = LinearSegmentedColormap.from_list("ground", ["#bcc9d9", "#f5f7fa"])
 _GRID, _CONTOURS, _FRAMES = 280, 13, 70
 _MOST_DOTS = 600
 _FAR = 1e100  # off any picture, yet safe to transform
@@ -75,7 +75,9 @@ class _Scene:
         title = self.figure.text(0.1 / width, 1 - 0.12 / tall, surface.title or "A race", va="top")
         title.set(fontsize=13, fontweight="bold")
         self.figure.text(0.1 / width, 1 - 0.39 / tall, "\n".join(lines), va="top", color=MUTED, fontsize=9)
-        self.figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - (0.47 + 0.16 * len(lines)) / tall))
+        self.figure.set_layout_engine(
+            "constrained", w_pad=0.1, h_pad=0.06, rect=(0, 0, 1, 1 - (0.47 + 0.16 * len(lines)) / tall)
+        )
 
     def frames(self) -> list[Image.Image]:
         """Draw the ground once, and only the runners for each frame. Early steps go by slowest, as on the chart."""
@@ -85,7 +87,7 @@ class _Scene:
             return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
         canvas.draw()
-        colours = snapshot().quantize(255, Image.Quantize.MAXCOVERAGE)  # one palette, so that nothing flickers
+        colours = snapshot().quantize(255)  # one palette, so that nothing flickers
         self.figure.set_layout_engine("none")
         moving = [artist for track in self._tracks for artist in track.artists]
         for artist in moving:

@@ -88,7 +88,7 @@ def race(
     if ground.goal is None:
         ground = replace(ground, goal=_goal(runners.values()))
         runners = {label: runner.until(ground.goal) for label, runner in runners.items()}
-    if optimizers is not None or start or steps or goal is not None or tune:
+    if tune or any(change is not None for change in (optimizers, start, steps, goal)):
         ground = replace(ground, lesson="")  # it describes the race as it is set by default
     return Race(replace(ground, bounds=ground.bounds or _bounds(runners.values())), runners)
 
