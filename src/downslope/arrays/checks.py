@@ -34,6 +34,15 @@ def require_unchanged(name: str, array: np.ndarray, layout: dict[str, Any]) -> N
         raise ValueError(f"Parameter {name!r} was reshaped or resized since the optimizer was made. Make a new one.")
 
 
+def require_in_place(name: str, container: Any, key: Any, item: Any) -> None:
+    """After `params["w"] = params["w"] * 2`, the optimizer would be updating an array that nobody uses."""
+    if key not in (container if isinstance(container, dict) else range(len(container))) or container[key] is not item:
+        raise ValueError(
+            f"Parameter {name!r} was replaced or removed since the optimizer was made. Write into it instead, "
+            "as in `w[...] = new`, or make a new optimizer."
+        )
+
+
 def checked_gradient(name: str, gradient: Any, shape: tuple[int, ...]) -> np.ndarray:
     if np.ma.is_masked(gradient):
         raise ValueError(f"The gradient of parameter {name!r} has masked elements. Fill them, say with zeros.")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from downslope.arrays.checks import checked_gradient, checked_parameters, require_unchanged
-from downslope.arrays.trees import gradient_reader, rebuild
+from downslope.arrays.checks import checked_gradient, checked_parameters, require_in_place, require_unchanged
+from downslope.arrays.trees import gradient_reader, places, rebuild
 from downslope.kernels.ndarrays import IRREGULAR, ArrayUpdater
 from downslope.kernels.updates import TOO_LARGE
 from downslope.rules import Rule
@@ -60,7 +60,8 @@ class Optimizer:
         self._layouts = [array.__array_interface__ for array in self._arrays.values()]
         self._spares: dict[str, np.ndarray] = {}
         self._stepper.prepare_next_rates()
-        self._updater = ArrayUpdater(self._stepper.updater, list(working.values()))
+        self._places = list(places(params))
+        self._updater = ArrayUpdater(self._stepper.updater, list(working.values()), [p[1:] for p in self._places])
         guard.arm(self._stepper)
 
     @property
@@ -95,6 +96,8 @@ class Optimizer:
             self._step_in_general(gradients)
 
     def _step_in_general(self, gradients: list[Any]) -> None:
+        for place in self._places:
+            require_in_place(*place)
         for (name, array), layout in zip(self._arrays.items(), self._layouts, strict=True):
             require_unchanged(name, array, layout)
         gradients = [self._conformed(name, g) for name, g in zip(self._arrays, gradients, strict=True)]
@@ -103,6 +106,8 @@ class Optimizer:
         if status == IRREGULAR:  # all that is left is a gradient that shares memory with a parameter
             gradients = [None if g is None else g.copy("K") for g in gradients]
             status = self._updater.run(gradients)
+        if status == IRREGULAR:
+            raise RuntimeError("The arrays passed every check, but compiled code cannot read them on this platform.")
         if status == TOO_LARGE:
             guard.step_with_care(self._stepper, gradients)
         for array, copy in self._copied:

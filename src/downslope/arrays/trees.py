@@ -1,6 +1,7 @@
 """Nested dicts, lists and tuples, as a flat list of named leaves."""
 
 from collections.abc import Callable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any, NoReturn
 
 Reader = Callable[[Any], list[Any]]
@@ -13,6 +14,14 @@ def named_leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         return
     for key, child in children.items():
         yield from named_leaves(child, _join(path, key))
+
+
+def places(tree: Any, path: str = "") -> Iterator[tuple[str, Any, Any, Any]]:
+    """Yield each item that sits in a dict or a list, and so could be replaced: its name, container, key and self."""
+    for key, child in (_children(tree) or {}).items():
+        if isinstance(tree, dict | list):
+            yield _join(path, key), tree, key, child
+        yield from places(child, _join(path, key))
 
 
 def rebuild(tree: Any, leaves: Iterator[Any]) -> Any:
@@ -30,10 +39,15 @@ def gradient_reader(tree: Any, path: str = "") -> Reader:
     children = _children(tree)
     if children is None:
         return lambda gradient: [gradient]
-    keys, count = children.keys(), len(children)
+    keys, count, pick = children.keys(), len(children), itemgetter(*children or [None])
 
     def read_mapping(gradients: Any) -> list[Any]:
-        if isinstance(gradients, dict | Mapping) and gradients.keys() == keys:
+        if type(gradients) is dict and len(gradients) == count > 1:
+            try:
+                return [*pick(gradients)]
+            except KeyError:
+                pass
+        if isinstance(gradients, Mapping) and gradients.keys() == keys:
             return [gradients[key] for key in keys]
         return [None] * count if gradients is None and path else _refuse(tree, gradients, path)
 
@@ -59,7 +73,9 @@ def gradient_reader(tree: Any, path: str = "") -> Reader:
 def _children(tree: Any) -> dict[Any, Any] | None:
     if isinstance(tree, Mapping):
         return dict(tree)
-    return dict(enumerate(tree)) if isinstance(tree, list | tuple) else None
+    if isinstance(tree, list | tuple):
+        return dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
+    return None
 
 
 def _join(path: str, key: object) -> str:

@@ -7,6 +7,7 @@ everything is plainly in order. If not, it changes nothing, and leaves the detai
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -35,6 +36,13 @@ class _Expected(ctypes.Structure):
 
 
 @struct
+class _Place(ctypes.Structure):
+    container: int
+    key: int
+    item: int
+
+
+@struct
 class _Check(ctypes.Structure):
     update: Pointer[Update]
     expected: Pointer[_Expected]
@@ -42,16 +50,20 @@ class _Check(ctypes.Structure):
     none: int
     starts: Pointer[int]  # of the parameters' memory, in order
     ends: Pointer[int]
+    places: Pointer[_Place]
+    place_count: int
 
 
 class ArrayUpdater:
     """Calls an `Updater` on lists of gradients, for contiguous parameters whose addresses it already holds.
 
+    Each of `places` is a container, a key, and the item that must still be there.
+
     Attributes:
         run: takes a list of one array or None for each parameter. Returns what `Updater.run` does, or IRREGULAR.
     """
 
-    def __init__(self, updater: Updater, parameters: Sequence[np.ndarray]) -> None:
+    def __init__(self, updater: Updater, parameters: Sequence[np.ndarray], places: Sequence[Any]) -> None:
         self._shapes = [np.array(p.shape, np.int64) for p in parameters]
         self._expected = (_Expected * len(parameters))()
         for index, (p, shape) in enumerate(zip(parameters, self._shapes, strict=True)):
@@ -61,13 +73,22 @@ class ArrayUpdater:
         self._bounds = np.array(bounds, np.int64).T.copy()
         pointers = map(address_of, (updater.job, self._expected))
         self._check = _Check(*pointers, id(np.ndarray), id(None), *map(address_of, self._bounds))
-        self._alive = updater, list(parameters)
+        self._places = (_Place * len(places))(*(_Place(*map(id, place)) for place in places))
+        self._check.places, self._check.place_count = address_of(self._places), len(places)
+        self._alive = updater, list(parameters), places
         function = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(machine_code(_checked_update))
         self.run: Callable[[list], int] = partial(function, ctypes.c_void_p(address_of(self._check)))
 
 
 def _checked_update(check: _Check, gradients: int) -> int:
     job = check.update[0]
+    for index in range(check.place_count):
+        place = check.places[index]
+        item = _get_item(place.container, place.key)
+        _release(item)
+        if item != place.item:
+            _clear_error()
+            return IRREGULAR
     for index in range(job.count):
         expected, arrays, gradient = (
             check.expected[index],
@@ -119,5 +140,8 @@ def _overlaps_parameters(check: _Check, count: int, start: int, end: int) -> boo
 
 
 _list_item = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
+_get_item = types.ExternalFunction("PyObject_GetItem", types.int64(types.int64, types.int64))
+_release = types.ExternalFunction("Py_DecRef", types.void(types.int64))
+_clear_error = types.ExternalFunction("PyErr_Clear", types.void())
 _release_gil = types.ExternalFunction("PyEval_SaveThread", types.int64())
 _acquire_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(types.int64))

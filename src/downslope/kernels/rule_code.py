@@ -111,7 +111,9 @@ class _Emitter:
         kinds = (_DOUBLES, _DOUBLES, DOUBLE, _WORDS, INT, INT, DOUBLE, self.real.as_pointer())
         constants, clock, lr, arrays, start, stop, scale, self.scratch = self._begin("apply", *kinds)
         self._read_numbers(constants, clock, lr)
-        self.scale = convert(self.b, scale, self.real)
+        # Clipping a huge gradient can take a scale too small for float32, so it is applied as two factors.
+        first = self.b.select(self.b.fcmp_ordered("<", scale, DOUBLE(2.0**-64)), DOUBLE(2.0**-64), DOUBLE(1))
+        self.scales = [convert(self.b, factor, self.real) for factor in (first, self.b.fdiv(scale, first))]
         names = ["w", "g", *(f"state.{name}" for name, _ in self.formula.slots)]
         pointers = {n: self._array(arrays, i, self.storage if i < 2 else self.real) for i, n in enumerate(names)}
         self.inputs = {i: n.args[0] for i, n in enumerate(self.nodes) if n.op == "input" and n.args[0] in pointers}
@@ -164,8 +166,9 @@ class _Emitter:
                 if n in self.stored:
                     values[n] = self._load(self.stored[n], i, count)
                 elif n in self.inputs:
-                    x = self._load(self.pointers[self.inputs[n]], i, count)
-                    values[n] = b.fmul(x, splat(b, self.scale, count)) if self.inputs[n] == "g" else x
+                    values[n] = self._load(self.pointers[self.inputs[n]], i, count)
+                    for factor in self.scales if self.inputs[n] == "g" else ():
+                        values[n] = b.fmul(values[n], splat(b, factor, count))
                 elif n not in values:
                     values[n] = OPERATIONS[self.nodes[n].op](b, *(values[arg] for arg in self.nodes[n].args))
             return values

@@ -1,0 +1,69 @@
+import platform
+
+import numpy as np
+import pytest
+
+SCRIPT = """
+    import kernel
+    from downslope.kernels.compiling import entry_point
+    print(entry_point(kernel.answer)(1))
+"""
+
+
+@pytest.fixture
+def answer(tmp_path, run_python):
+    """Runs a kernel whose callee lies in another file. Returns its answer, and whether it had to be compiled."""
+    (tmp_path / "kernel.py").write_text("from callee import add\ndef answer(x: int) -> int:\n    return add(x)\n")
+
+    def run(amount, **environment):
+        callee = f"from downslope.kernels.compiling import compiled\nadd = compiled(lambda x: x + {amount})\n"
+        (tmp_path / "callee.py").write_text(callee)
+        done = run_python(SCRIPT, **{"NUMBA_CACHE_DIR": str(tmp_path / "cache")} | environment)
+        return int(done.stdout), "compiling" in done.stderr
+
+    return run
+
+
+def test_the_cache_is_used_but_never_stale(answer):
+    assert [answer(1), answer(1), answer(20)] == [(2, True), (2, False), (21, True)]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_costs_one_recompile(answer, tmp_path, suffix):
+    answer(1)
+    (path,) = tmp_path.glob(f"cache/**/*.{suffix}")
+    path.write_bytes(path.read_bytes()[:100])
+    assert [answer(1), answer(1)] == [(2, True), (2, False)]
+
+
+def test_with_nowhere_to_write_it_compiles_each_time(answer, tmp_path):
+    (blocked := tmp_path / "__pycache__").touch()
+    nowhere = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(blocked / "x"))
+    assert [answer(1, **nowhere), answer(1, **nowhere)] == [(2, True), (2, True)]
+
+
+TRAIN = """
+    import numpy as np, downslope as ds
+    from downslope.kernels import host
+    X = np.random.default_rng(0).normal(size=(150, 37))
+    net = ds.Network([37, 45, 19, 3], activation="tanh")
+    history = ds.train(net, X, (X[:, :2] > 0).sum(1), ds.Muon(0.02), 3, 70, dropout=0.1, threads=2)
+    print(host.REGISTER_BYTES, *history.loss, *net.predict(X[:2]).ravel())
+"""
+# AVX-512's shapes, which LLVM splits to fit whatever registers there are.
+WIDEST = """
+    from downslope.kernels import host
+    host.REGISTER_BYTES, host.PANEL_BYTES, host.TILE_ROWS = 64, 128, 8
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 processors")
+def test_every_vector_width_gives_the_same_numbers(run_python, tmp_path):
+    def results(script, **environment):
+        return np.array(run_python(script, **environment).stdout.split(), float)
+
+    here = results(TRAIN)
+    narrowest = results(TRAIN, NUMBA_CPU_NAME="nehalem", NUMBA_CPU_FEATURES="", NUMBA_CACHE_DIR=str(tmp_path))
+    widest = results(WIDEST + TRAIN, NUMBA_CACHE_DIR=str(tmp_path))
+    assert (narrowest[0], widest[0]) == (16, 64)
+    np.testing.assert_allclose([narrowest[1:], widest[1:]], [here[1:]] * 2, rtol=1e-4)

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from downslope.storage import read_archive, replacing, write_archive
+
+CONTENT = {"name": "价格", "layers": [{"w": np.eye(2, dtype=np.float32)}], "best": float("inf"), "none": None}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    write_archive(tmp_path / "saved", "model", 2, CONTENT)
+    return tmp_path / "saved"
+
+
+def test_an_archive_comes_back_whole(saved):
+    np.testing.assert_equal(read_archive(saved, "model", 2), CONTENT)
+
+
+def test_a_failed_write_keeps_the_earlier_file_and_leaves_nothing_behind(saved):
+    before = saved.read_bytes()
+    with pytest.raises(KeyboardInterrupt), replacing(saved) as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    with pytest.raises(ValueError, match="allow_pickle"):
+        write_archive(saved, "model", 2, {"code": np.array([print])})
+    assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])
+
+
+def test_a_newer_or_foreign_file_is_refused(saved):
+    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+        read_archive(saved, "model", 1)
+    with pytest.raises(ValueError, match="a Downslope model file, not"):
+        read_archive(saved, "optimizer", 2)
+    np.savez(other := saved.with_suffix(".npz"), x=np.ones(3))
+    with pytest.raises(ValueError, match="not a Downslope model file"):
+        read_archive(other, "model", 2)
+
+
+def test_a_file_cut_anywhere_is_refused(saved):
+    whole = saved.read_bytes()
+    for length in range(0, len(whole), 37):
+        saved.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match="damaged or cut short"):
+            read_archive(saved, "model", 2)
