@@ -1,0 +1,73 @@
+"""From one of torch's parameter groups, a dict that anyone may edit between steps, to formulas."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from downslope.rules import Rule
+from downslope.rules.symbols import Node, Shape
+from downslope.rules.tracing import Formula
+from downslope.stepping.options import Extended
+from downslope.stepping.stepper import trace_once
+
+UNSUPPORTED = {
+    "capturable": "steps are counted on the host, so a CUDA graph would repeat one of them",
+    "differentiable": "autograd cannot see into a compiled step",
+}
+_OPTIONS = ("maximize", *UNSUPPORTED)
+
+
+class Group:
+    """A parameter group's settings as they are now, but for its rate."""
+
+    def __init__(self, rule: Rule, group: Mapping[str, Any]) -> None:
+        self._group, self._names = group, [*(group_settings(rule).keys() - {"lr"}), *_OPTIONS]
+        self._values = [plain(group[name]) for name in self._names]
+        settings = dict(zip(self._names, self._values, strict=True))
+        for option, reason in UNSUPPORTED.items():
+            if settings.pop(option):
+                raise ValueError(f"{option}=True is not supported: {reason}. Use torch.optim for this.")
+        self._maximize = bool(settings.pop("maximize"))
+        self._rule = rule.replace(**settings)
+        self._traced: list[Any] = []
+
+    def is_current(self) -> bool:
+        values = [self._group[name] for name in self._names]
+        return values == self._values or list(map(plain, values)) == self._values
+
+    def rule_for(self, shape: Shape) -> Rule:
+        """Return the rule of a tensor. Rules lay matrices out (in, out), so they see torch's axes in reverse."""
+        rule = self._rule.for_shape(shape[::-1])
+        return Extended(rule=rule, maximize=True) if self._maximize else rule
+
+    def formula_for(self, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
+        """Return the formula of a tensor as torch lays it out, and its constants."""
+        formula, constants = trace_once(self.rule_for(shape), shape[::-1], self._traced)
+        return formula if formula.shape is None else _transposed(formula), constants
+
+
+def group_settings(rule: Rule) -> dict[str, Any]:
+    """The settings that live in a parameter group: those that load under `weights_only=True`."""
+    return {name: value for name, value in rule.settings().items() if _is_data(value) and name not in _OPTIONS}
+
+
+def plain(value: Any) -> Any:
+    """torch also takes a tensor for a number, and a list for a tuple."""
+    if isinstance(value, Tensor):
+        return value.item()
+    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_data(value: Any) -> bool:
+    return all(map(_is_data, value)) if isinstance(value, tuple) else isinstance(value, int | float | str | None)
+
+
+@functools.cache
+def _transposed(formula: Formula) -> Formula:
+    """The same update for arrays stored with their axes reversed. No data need move, since (A B)ᵀ = Bᵀ Aᵀ."""
+    nodes = tuple(
+        Node(op, args[::-1] if op == "matmul" else args, shape and shape[::-1]) for op, args, shape in formula.nodes
+    )
+    return formula._replace(nodes=nodes, shape=formula.shape and formula.shape[::-1])
