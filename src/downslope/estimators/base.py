@@ -85,10 +85,11 @@ class MLP(Fitted, Parameters):
             validation = validation._replace(X=encoder.transform(validation.X))
 
         model = previous or Model(columns, encoder, target, [], seed)
-        folds = _folds_of(model) or self._folds(len(rows.y), encoder.width, target.outputs)
+        folds = _folds_of(model) or self._folds(len(rows.y), encoder.width)
         held_out = self._hold_out(rows, folds, groups, seed) if holds_out else []
         stops = bool(self.early_stopping and (held_out or validation))
-        recipes = self._recipes(len(rows.y), encoder.width, target.outputs, stops)
+        training_rows = len(rows.y) - min(map(len, held_out), default=0)
+        recipes = self._recipes(training_rows, encoder.width, target.outputs, stops)
         return self._train(model, recipes, folds, rows, held_out, validation, adapts=self.n_networks == "auto")
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, target: Target | None) -> Self:

@@ -16,6 +16,9 @@ from downslope.estimators.rows import Rows
 from downslope.estimators.threads import map_on_threads
 from downslope.network import History, Network
 
+# Inputs a little larger than the usual unit variance are learned from sooner.
+_GAIN = 1.5
+
 
 @dataclass
 class Training:
@@ -97,12 +100,12 @@ class Training:
         if scores is not None and recipe.focus:
             variance = _sample(rows.X).var(axis=0) * scale**2 + 1e-12
             emphasis = (scores + 1e-4) ** recipe.focus
-            scale *= emphasis / np.sqrt(np.average(emphasis**2, weights=variance))
-        scale *= recipe.gain
+            scale *= _GAIN * emphasis / np.sqrt(np.average(emphasis**2, weights=variance))
+        if self.adapts and sparse.issparse(rows.X) and rows.X.nnz:  # a column that is never set would add only noise
+            scale *= np.bincount(rows.X.indices, minlength=len(scale)) > 0
         network = recipe.network(int(np.count_nonzero(scale)), self.model.target, seed)
         network.biases[-1][:] = self.model.target.starting_outputs(rows.y, rows.weight)
-        plain = (scale == 1).all() or sparse.issparse(rows.X)
-        return Member(network, name, fold, None if plain else scale.astype(np.float32))
+        return Member(network, name, fold, None if (scale == 1).all() else scale.astype(np.float32))
 
     def _blend(self, judged: list[list[np.ndarray]]) -> np.ndarray:
         if self.validation is not None:

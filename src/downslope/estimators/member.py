@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import minimize
 
-from downslope.estimators.recipes import Recipe, decay_groups, repeating, scheduled
+from downslope.estimators.recipes import ADAMW, Recipe, decay_groups, repeating, scheduled
 from downslope.estimators.rows import Rows
 from downslope.network import History, Network, train
-from downslope.rules import Rule
+from downslope.rules import Muon, Rule
 from downslope.stepping.options import Plateau
 
 Scorer = Callable[[Network, Rows], float]
@@ -45,10 +46,10 @@ class Member:
         """Return the encoded matrix as this network sees it."""
         if self.scale is None:
             return X
-        if self.scale.all():
-            return X * self.scale
         used = np.flatnonzero(self.scale)
-        return X.take(used, axis=1) * self.scale[used]
+        if sparse.issparse(X):
+            return (X[:, used] * self.scale[used]).tocsr()
+        return X * self.scale if len(used) == len(self.scale) else X.take(used, axis=1) * self.scale[used]
 
     def logits(self, X: Any, threads: int | None = 1) -> np.ndarray:
         """Return the network's outputs for an encoded matrix, before any softmax."""
@@ -90,6 +91,9 @@ def _train_by_rule(
         rule = rule.replace(lr=recipe.schedule)
     elif recipe.schedule != "adaptive" and (shaped := scheduled(rule, steps, recipe.schedule)) != rule:
         rule = shaped.replace(lr=repeating(shaped.lr, steps))  # type: ignore[arg-type]
+    groups = decay_groups(rule) or {}
+    if isinstance(rule, Muon):  # which is meant for hidden layers
+        groups[f"weights.{len(network.sizes) - 2}"] = ADAMW.replace(lr=rule.lr, weight_decay=rule.weight_decay)
     return train(
         network,
         rows.X,
@@ -102,7 +106,7 @@ def _train_by_rule(
         sample_weight=rows.weight,
         dropout=recipe.dropout,
         l2=_l2(network, recipe.alpha, batch_size),
-        groups=decay_groups(rule),
+        groups=groups,
         plateau=Plateau(factor=0.2, patience=2) if recipe.schedule == "adaptive" else None,
         patience=recipe.patience if recipe.stops else None,
         restore_best=recipe.stops,

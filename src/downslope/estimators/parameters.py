@@ -124,8 +124,8 @@ class Parameters(BaseEstimator):
             raise ValueError(f"hidden_layer_sizes must be > 0 and whole, got {self.hidden_layer_sizes!r}.")
         return widths
 
-    def _folds(self, rows: int, inputs: int, outputs: int) -> int:
-        return folds_for(rows, inputs, outputs) if self.n_networks == "auto" else int(self.n_networks)
+    def _folds(self, rows: int, inputs: int) -> int:
+        return folds_for(rows, inputs) if self.n_networks == "auto" else int(self.n_networks)
 
     def _fraction(self, rows: int) -> float:
         return fraction_for(rows) if self.validation_fraction == "auto" else float(self.validation_fraction)

@@ -22,7 +22,10 @@ SCHEDULES: dict[str, Callable[[float, int], Rate]] = {
 }
 
 ADAMW = AdamW(lr=1e-2, betas=(0.9, 0.95), weight_decay=1.0)
-MUON = Muon(lr=2e-2, weight_decay=0.3, adjust_lr_fn="match_rms_adamw")
+MUON = Muon(lr=2e-2, weight_decay=0.3, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw")
+
+# With more inputs than this, the first layer takes nearly all the time and memory.
+_WIDE = 2000
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,6 @@ class Recipe:
     schedule: str | Callable[[int], float] = "cosine"
     focus: float = 0.0
     ramps: float = 1.0
-    gain: float = 1.0
     alpha: float = 0.0
     shuffle: bool = True
     stops: bool = False
@@ -59,41 +61,49 @@ class Recipe:
         network.weights[-1][...] = 0
         return network
 
-    def work(self, inputs: int, outputs: int) -> int:
-        """Return the multiplications that a row's forward passes take over the whole of training."""
-        return self.epochs * sum(a * b for a, b in pairwise([inputs, *self.hidden, outputs]))
-
 
 def recipe_for(rows: int, inputs: int, outputs: int) -> Recipe:
-    """Return the one network that best suits a table of this size."""
-    batch_size = _batch_size(rows, updates=8, most=256)
-    return Recipe((64, 64), MUON, _epochs(40, rows), batch_size, dropout=0.03, focus=0.35, ramps=0.5)
+    """Return the one network that best suits so many training rows: wider for more, and as long as is affordable."""
+    if inputs > _WIDE:
+        hidden = (64 if inputs < 10 * _WIDE else 32,)
+        return Recipe(hidden, ADAMW.replace(weight_decay=0.1), _epochs(10, rows), _batch_size(rows, 4), dropout=0.1)
+    width = 32 * min(max(round(0.4 * rows**0.25), 2), 5)
+    batch_size = _batch_size(rows, 5)
+    layers = list(pairwise([inputs, width, width, outputs]))
+    # Each of Muon's iterations takes three products, and a batch shares their cost.
+    muon = MUON.ns_steps * sum(2 * min(a, b) ** 2 * (2 * max(a, b) + min(a, b)) for a, b in layers[:-1])
+    flop = 6 * sum(a * b for a, b in layers) + muon / batch_size
+    epochs = min(max(_flop_per_row(rows) / folds_for(rows, inputs) / flop, 16), 80)
+    return Recipe((width, width), MUON, _epochs(epochs, rows), batch_size, dropout=0.03, focus=0.35, ramps=0.5)
 
 
 def recipes_for(rows: int, inputs: int, outputs: int) -> dict[str, Recipe]:
     """Return recipes that fail in different ways, so that a blend of them suits most tables."""
-    small = Recipe((64, 64), ADAMW, _epochs(24, rows), _batch_size(rows, updates=12, most=128), dropout=0.1)
+    main = recipe_for(rows, inputs, outputs)
+    if inputs > _WIDE:
+        return {"main": main}
+    small = Recipe((64, 64), ADAMW, _epochs(14, rows), _batch_size(rows, 1.5), dropout=0.1)
     return {
-        "main": recipe_for(rows, inputs, outputs),
-        "smooth": replace(small, ramps=0.0),
-        "sharp": replace(small, rule=ADAMW.replace(weight_decay=3.0), focus=0.9, ramps=0.7),
+        "main": main,
+        "sharp": replace(small, focus=0.7, ramps=1.5),
+        "smooth": replace(small, epochs=_epochs(20, rows), focus=0.2, ramps=0.0),
     }
 
 
 def scout_for(rows: int) -> Recipe:
     """Return the brief run that finds out which columns matter."""
-    rule, batch_size = ADAMW.replace(weight_decay=2.0), _batch_size(rows, updates=12, most=128)
-    return Recipe((64,), rule, _epochs(8, rows), batch_size, dropout=0.1, ramps=0.6)
+    rule = ADAMW.replace(weight_decay=2.0)
+    return Recipe((64,), rule, _epochs(6, rows), _batch_size(rows, 1.5), dropout=0.1, ramps=0.6)
 
 
-def folds_for(rows: int, inputs: int, outputs: int) -> int:
+def folds_for(rows: int, inputs: int) -> int:
     """Return how many networks to train from each recipe."""
-    return 6
+    return 2 if inputs > _WIDE or rows > 200_000 else 4
 
 
 def fraction_for(rows: int) -> float:
-    """Return the share of the rows that each network holds out."""
-    return 1 / 6
+    """Return the share of the rows that each network holds out: less of a table that has more."""
+    return 1 / min(max(round(0.2 * math.sqrt(rows)), 5), 20)
 
 
 def scheduled(rule: Rule, steps: int, shape: str = "cosine") -> Rule:
@@ -118,10 +128,17 @@ class repeating(Settings):
         return self.schedule(n % self.steps)
 
 
-def _batch_size(rows: int, updates: int, most: int) -> int:
-    return min(max(rows // updates, 16), most)
+def _flop_per_row(rows: int) -> float:
+    """What the main networks may spend. On a small table, more of the time goes on overheads."""
+    return 20e6 if rows < 2000 else 40e6
 
 
-def _epochs(usual: int, rows: int) -> int:
-    """More rows need fewer passes over them."""
-    return math.ceil(usual * min(1, math.sqrt(20_000 / rows)))
+def _batch_size(rows: int, size: float) -> int:
+    """Return about `size` times the root of the rows, evened out so that the last batch is not a stub."""
+    updates = math.ceil(rows / (size * math.sqrt(min(rows, 40_000))))
+    return math.ceil(rows / updates)
+
+
+def _epochs(usual: float, rows: int) -> int:
+    """Very many rows need fewer passes over them, and very few need more."""
+    return math.ceil(usual * min(max(1, 100 / rows), 3, math.sqrt(30_000 / rows)))

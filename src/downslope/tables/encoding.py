@@ -16,8 +16,8 @@ MAX_ENCODED_VALUES = 2**32
 
 Treatment = Literal["bins", "scale", "none"]
 
-_BINS = 12
-_MOST_RAMPS = 600
+_MOST_BINS = 32
+_MOST_RAMPS = 400
 _MOST_LEVELS = 64
 _MOST_AVERAGES = 8
 # Past this many values (1 GiB) in all, columns get fewer bins and levels.
@@ -158,7 +158,7 @@ class Encoder:
                     self._dates.append(j)
         sample = np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS) if rows > _SAMPLE_ROWS else slice(None)
         values = _Columns(self, X, averages).numbers(sample)
-        bins = min(_BINS, _MOST_RAMPS // max(values.shape[1], 1), room - 1)
+        bins = min(round(2.2 * rows**0.25), _MOST_BINS, _MOST_RAMPS // max(values.shape[1], 1), room - 1)
         wanted = self.numbers == "bins" and bins >= 3
         self._dense = Numbers.learn(values, bins if wanted else 0, scaled=self.numbers != "none")
         _check_size(rows, self.width)
