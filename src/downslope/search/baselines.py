@@ -6,6 +6,8 @@ import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from downslope.estimators.targets import Values
@@ -16,7 +18,7 @@ _MOST_TREES = 300
 
 def baseline_predictions(data: Dataset) -> dict[str, np.ndarray]:
     """Fit each baseline to the development rows, and return its values or probabilities for the test rows."""
-    X, y, X_test, _, target = data.encode(data.test)
+    X, y, X_test, _, target = data.encode(data.test, "none")  # squashed numbers would bend the linear model
     y = y.ravel()
     classify = data.classes is not None
     # Boosting stops by a split like any other, so that related rows cannot lead it to overfit.
@@ -26,10 +28,11 @@ def baseline_predictions(data: Dataset) -> dict[str, np.ndarray]:
         stop = stop[np.isin(y[stop], y[train])]
     boosting = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
     boosted = boosting(max_iter=_MOST_TREES, early_stopping=True, random_state=0)
+    linear = LogisticRegression(max_iter=1000) if classify else RidgeCV(np.logspace(-2, 4, 7))
     with threadpool_limits(1, "openmp"):  # its sums depend on the number of threads
         models = {
             "constant": (DummyClassifier() if classify else DummyRegressor()).fit(X, y),
-            "linear": (LogisticRegression(max_iter=1000) if classify else RidgeCV()).fit(X, y),
+            "linear": make_pipeline(StandardScaler(), linear).fit(X, y),
             "boosted": boosted.fit(X[train], y[train], X_val=X[stop], y_val=y[stop]),
         }
         if isinstance(target, Values):

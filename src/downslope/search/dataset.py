@@ -9,7 +9,7 @@ import pandas as pd
 from downslope.estimators.targets import Classes, Target, Values
 from downslope.search.splits import Split, Splitter, related_rows
 from downslope.tables import Problem
-from downslope.tables.encoding import Encoder
+from downslope.tables.encoding import Encoder, Treatment
 
 _SAMPLE_ROWS = 10_000
 
@@ -58,11 +58,11 @@ class Dataset:
         """Return a split of the development rows, or of a sample of `limit` of them."""
         return self.splitter.validation_split(self.test.train, number, limit)
 
-    def encode(self, split: Split) -> Encoded:
+    def encode(self, split: Split, numbers: Treatment = "scale") -> Encoded:
         """Fit an encoding to a split's training rows, and apply it to both sides."""
         y, y_held = self.y[split.train], self.y[split.held]
         target = Values.learn(y) if self.classes is None else Classes(np.arange(len(self.classes)))
-        encoder = Encoder("scale")
+        encoder = Encoder(numbers)
         X = encoder.fit_transform(self.features.take(split.train), target.encode(y))
         X_held = encoder.transform(self.features.take(split.held))
         return Encoded(X, target.encode(y), X_held, target.encode(y_held), target)

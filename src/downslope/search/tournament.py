@@ -57,8 +57,11 @@ class Tournament:
         self.resumed += len(keys) - len(pending)
         # One split at a time spares encoding it twice; slow contenders first spares a long wait at the end.
         pending.sort(key=lambda trial: (trial.split, -self._slowest[trial.label]))
-        for trial, outcome in run_all(pending):
+
+        def record(trial: Trial, outcome: Outcome) -> None:
             self._journal.record(keys[trial], outcome)
             self._slowest[trial.label] = max(self._slowest[trial.label], outcome.seconds)
             on_run()
+
+        run_all(pending, record)
         self.outcomes |= {trial: Outcome(*self._journal.entries[key]) for trial, key in keys.items()}

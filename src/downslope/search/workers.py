@@ -8,12 +8,12 @@ from joblib.parallel import get_active_backend
 
 from downslope.search.bench import Bench, Outcome, Trial
 
-RunAll = Callable[[Sequence[Trial]], Iterator[tuple[Trial, Outcome]]]
+RunAll = Callable[[Sequence[Trial], Callable[[Trial, Outcome], None]], None]
 
 
 @contextmanager
 def workers(bench: Bench, n_jobs: int, scheduler: str | None) -> Iterator[RunAll]:
-    """Yield a function that runs trials, and yields each with its outcome as it finishes.
+    """Yield a function that runs trials, and passes each with its outcome to a listener as it finishes.
 
     Without a `scheduler`, a cluster is still used if the caller has made it joblib's back end.
     """
@@ -26,7 +26,16 @@ def workers(bench: Bench, n_jobs: int, scheduler: str | None) -> Iterator[RunAll
             run, backend = stack.enter_context(on_cluster(bench, scheduler or client))
             pool = {"n_jobs": -1, "backend": backend}
         parallel = stack.enter_context(Parallel(return_as="generator_unordered", batch_size=1, **pool))
-        yield lambda trials: parallel(delayed(_paired)(run, trial) for trial in trials)
+
+        def run_all(trials: Sequence[Trial], listener: Callable[[Trial, Outcome], None]) -> None:
+            finished = parallel(delayed(_paired)(run, trial) for trial in trials)
+            try:
+                for trial, outcome in finished:
+                    listener(trial, outcome)
+            except BaseException as error:
+                finished.throw(error)  # joblib cancels the rest; merely dropped, it would also warn
+
+        yield run_all
 
 
 def _paired(run: Callable[[Trial], Outcome], trial: Trial) -> tuple[Trial, Outcome]:

@@ -1,0 +1,54 @@
+import os
+
+import joblib
+import psutil
+import pytest
+
+import downslope as ds
+from downslope.search.bench import Bench
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def settings():
+    class Sign(ds.Rule):  # the workers cannot import this, as they could not a rule from a notebook
+        def update(self, w, g, state, lr, t):
+            return w - lr * g / (abs(g) + 1e-8)
+
+    return {"optimizers": ["adam", Sign()], "budget": 0.01}
+
+
+@pytest.fixture(scope="module")
+def local(sales, settings):
+    return ds.compare(*sales, **settings)
+
+
+def test_the_callers_own_back_end_is_used_and_left_clean(client, sales, settings, local, assert_same, monkeypatch):
+    monkeypatch.setattr(Bench, "run", None)  # here, but not in the workers
+    with joblib.parallel_config(backend="dask"):
+        assert_same(local, ds.compare(*sales, **settings))
+    plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
+    assert "downslope" not in str(plugins)
+
+
+def test_a_worker_killed_mid_run_changes_nothing(client, sales, settings, local, assert_same, monkeypatch):
+    victim = psutil.Process(min(client.run(os.getpid).values()))
+    sent, reduce = [], Bench.__reduce__
+    monkeypatch.setattr(Bench, "run", None)
+    monkeypatch.setattr(Bench, "__reduce__", lambda self: sent.append(1) or reduce(self))
+
+    def kill(state):
+        if state.done == 6:
+            victim.kill()
+
+    assert_same(local, ds.compare(*sales, **settings, scheduler=client.scheduler.address, progress=kill))
+    assert not victim.is_running()
+    assert 1 <= len(sent) <= 3  # Dask pickles an object up to three times to send it once
