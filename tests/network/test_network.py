@@ -161,3 +161,15 @@ def test_a_bad_network_is_refused(arguments, message):
 def test_an_inconsistent_state_is_refused(change):
     with pytest.raises(ValueError, match=r"saved weights|not a whole network"):
         ds.Network.from_state_dict(ds.Network([3, 2]).state_dict() | change)
+
+
+@pytest.mark.parametrize("rows", [1, 43])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN at row"), (-np.inf, "infinity"), (1e300, "too large")])
+def test_predict_refuses_what_is_not_finite(rows, value, message):
+    net, X, _ = problem("binary", rows=rows, activation="tanh")
+    expected = net.predict(X)
+    spoiled = X.copy()
+    spoiled[-1, -1] = value
+    with pytest.raises(ValueError, match=message):
+        net.predict(spoiled)
+    assert_array_equal(net.predict(X), expected)

@@ -98,6 +98,9 @@ def panels_share(job: Pass, share: int, shares: int) -> None:
             for lane in range(count):
                 for j in range(last.outputs):
                     job.predictions[(start + lane) * last.outputs + j] = reals(z + j)[lane]
+            job.losses[panel] = _zero_if_finite(values, job.inputs.columns, count) + _zero_if_finite(
+                z, last.outputs, count
+            )
             continue
 
         y, weight = z + last.outputs, errors + (job.height - 1)
@@ -153,6 +156,14 @@ def gradient_share(job: Pass, share: int, shares: int) -> None:
         a, delta = job.values + (layer.below + first), job.values + layer.turned
         out, weights = layer.gradient + first * layer.outputs, layer.weights + first * layer.outputs
         outer_sum(out, end - first, layer.outputs, a, delta, job.height, job.count, job.accumulate, weights)
+
+
+@compiled
+def _zero_if_finite(panel: Pointer[Lanes], units: int, count: int) -> float:
+    zero = filled(panel, 0)
+    for i in range(units):
+        zero = zero + 0 * panel[i]
+    return total(zero, count)
 
 
 @compiled

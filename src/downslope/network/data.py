@@ -18,20 +18,19 @@ class Data(NamedTuple):
     rows: int
 
 
-def checked_inputs(X: Any, inputs: int, precision: np.dtype, name: str = "X") -> Data:
+def checked_inputs(X: Any, inputs: int, name: str = "X") -> Data:
+    """Check the form of X. Its values are left to `require_finite`."""
     sparse = sys.modules.get("scipy.sparse")
-    if sparse and sparse.issparse(X):
+    if sparse and type(X) is not np.ndarray and sparse.issparse(X):
         X = sparse.csr_array(X)
         X.check_format()
         X.data, X.indices = np.ascontiguousarray(_numeric(X.data, name)), np.ascontiguousarray(X.indices)
-        numbers = X.data[:, None]
     else:
-        X = numbers = _numeric(X, name)
+        X = _numeric(X, name)
     if X.ndim != 2:
         raise ValueError(f"{name} must be 2-D, with shape (rows, {inputs}), got shape {X.shape}. Reshape it.")
     if X.shape[1] != inputs:
         raise ValueError(f"{name} has {X.shape[1]} columns, but the network takes {inputs} inputs.")
-    _require_finite(numbers, name, precision, locate=numbers is X)
     return Data(X, None, None, None, X.shape[0])
 
 
@@ -45,7 +44,8 @@ def checked_examples(
     rows: Any = None,
     role: str = "",
 ) -> Data:
-    X = checked_inputs(X, sizes[0], precision, f"{role}X").X
+    X = checked_inputs(X, sizes[0], f"{role}X").X
+    require_finite(X, f"{role}X", precision)
     count, y = X.shape[0], _numeric(y, f"{role}y")
     if y.ndim not in (1, 2) or len(y) != count:
         raise ValueError(f"{role}X has {count} rows, but {role}y has shape {y.shape}. Give one target for each row.")
@@ -54,7 +54,7 @@ def checked_examples(
     if not used:
         raise ValueError(f"{role}X has no rows.")
     y = y.reshape(count, 1) if y.ndim == 1 else y
-    _require_finite(y, f"{role}y", precision)
+    require_finite(y, f"{role}y", precision)
     _require_targets(y, f"{role}y", sizes[-1], loss)
     weights = None if sample_weight is None else _checked_weights(sample_weight, count, subset)
     return Data(X, y, weights, subset, used)
@@ -93,7 +93,9 @@ def _chunks(matrix: np.ndarray) -> Any:
     return ((start, matrix[start : start + step]) for start in range(0, len(matrix), step))
 
 
-def _require_finite(matrix: np.ndarray, name: str, precision: np.dtype, locate: bool = True) -> None:
+def require_finite(matrix: Any, name: str, precision: np.dtype) -> None:
+    dense = isinstance(matrix, np.ndarray)
+    matrix = matrix if dense else matrix.data[:, None]
     if matrix.dtype.kind != "f" or not matrix.size:
         return
     largest = float(np.finfo(precision).max)
@@ -101,7 +103,7 @@ def _require_finite(matrix: np.ndarray, name: str, precision: np.dtype, locate: 
         if not -largest <= float(chunk.min()) <= float(chunk.max()) <= largest:
             row, column = np.argwhere(~(np.abs(chunk.astype(float)) <= largest))[0]
             value = chunk[row, column]
-            place = f" at row {start + row}, column {column}" if locate else ""
+            place = f" at row {start + row}, column {column}" if dense else ""
             if np.isfinite(value):
                 raise ValueError(f"{name} holds {value}{place}, which is too large for {precision}. Scale it down.")
             what = "NaN" if np.isnan(value) else "infinity"

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from downslope.kernels.pointers import address_of, aligned_zeros
 from downslope.network.activations import ACTIVATIONS
-from downslope.network.data import Data, checked_examples, checked_inputs
+from downslope.network.data import Data, checked_examples, checked_inputs, require_finite
 from downslope.network.losses import LOSSES
 from downslope.network.run import Run
 from downslope.network.workspace import Architecture, Workspace
@@ -55,6 +55,7 @@ class Network:
             raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
         self._architecture = architecture
         self._parameters = aligned_zeros(architecture.parameter_count, dtype)
+        self._idle: dict[str, Workspace] = {}
         # What `train` needs in order to continue: in use, or as a checkpoint held it.
         self._run: Run | dict[str, Any] | None = None
 
@@ -109,11 +110,22 @@ class Network:
         return self._outputs(self._architecture._replace(loss="squared_error"), X, threads)
 
     def _outputs(self, architecture: Architecture, X: Any, threads: int | None) -> np.ndarray:
-        data = checked_inputs(X, self.sizes[0], self.dtype)
+        data = checked_inputs(X, self.sizes[0])
+        # For one row, setting up would cost more than the arithmetic. Popping keeps other threads off it.
+        reusable = data.rows == 1
+        if workspace := self._idle.pop(architecture.loss, None) if reusable else None:
+            workspace.use(data)
+        else:
+            workspace = Workspace(architecture, self._parameters, data, 1 if reusable else threads)
         outputs = np.empty((data.rows, self.sizes[-1]), self.dtype)
-        workspace = Workspace(architecture, self._parameters, data, threads)
         workspace.job.predictions = address_of(outputs)
-        workspace.sweep()
+        if workspace.sweep():
+            require_finite(data.X, "X", self.dtype)
+            raise ValueError(
+                f"The outputs are not finite: X or the weights are too large for {self.dtype}, or are NaN."
+            )
+        if reusable:
+            self._idle[architecture.loss] = workspace
         return outputs
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None) -> float:

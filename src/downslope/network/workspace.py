@@ -51,12 +51,12 @@ class Workspace:
         gradient: np.ndarray | None = None,
         batch_size: int | None = None,
     ) -> None:
-        self._alive: list[object] = [weights, gradient, data]
+        self._alive: list[object] = [weights, gradient]
         sizes, self.precision = shape.sizes, weights.dtype
         self.lanes = lanes = lane_count(self.precision)
         rows = min(batch_size or data.rows, data.rows)
         team = team_for(threads, min(rows * weights.size // _WORK_PER_THREAD, -(-rows // lanes)))
-        self.job = job = Pass(team=team, depth=len(sizes) - 1, rows=data.rows, batch_rows=rows)
+        self.job = job = Pass(team=team, depth=len(sizes) - 1, batch_rows=max(rows, 1))
         job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
         job.panels_share = machine_code(panels_share, self.precision)
 
@@ -74,10 +74,15 @@ class Workspace:
         job.errors = self._vectors(job.height * 2 * team.shares)
         job.picked = self._keep(aligned_zeros(lanes * team.shares, np.int64))
         job.losses = self._keep(aligned_zeros(panels + ALIGNMENT // 8, np.float64))
-        job.subset = address_of(data.subset)
+        self.use(data)
+
+    def use(self, data: Data) -> None:
+        job = self.job
+        self._data: list[object] = [data]
+        job.rows, job.subset = data.rows, address_of(data.subset)
         for name, matrix in (("inputs", data.X), ("targets", data.y), ("row_weights", data.weights)):
             if matrix is not None:
-                self._alive.append(source := source_of(matrix, self.precision))
+                self._data.append(source := source_of(matrix, self.precision))
                 setattr(job, name, source)
 
     def _layers(self, sizes: tuple[int, ...], weights: np.ndarray, gradient: np.ndarray | None) -> object:
@@ -106,7 +111,10 @@ class Workspace:
         return address_of(memory)
 
     def sweep(self) -> float:
-        """Go through all the rows in order, as one batch, and return their mean loss."""
+        """Go through all the rows in order, as one batch, and return their mean loss.
+
+        Without targets it writes the predictions, and returns 0, or NaN if an input or an output is not finite.
+        """
         job, run, loss = self.job, entry_point(_add_slice, self.precision), ctypes.c_double()
         for start in range(0, job.rows, job.capacity):
             job.start, job.count, job.accumulate = start, min(job.capacity, job.rows - start), start
