@@ -198,7 +198,7 @@ def test_sparse_gradients(name, settings):
 @pytest.mark.parametrize("adjust_lr_fn", [None, "match_rms_adamw"])
 def test_muon_matches_torch_when_that_is_kept_from_bfloat16(adjust_lr_fn, device, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
-    a, b = twins(device, [(12, 5), (5, 12), (6, 6), (20, 4000)])
+    a, b = twins(device, [(12, 5), (5, 12), (6, 6), (8, 17_000)])
     mine, theirs = ours.Muon(a, 0.1, adjust_lr_fn=adjust_lr_fn), torch.optim.Muon(b, 0.1, adjust_lr_fn=adjust_lr_fn)
     step_together(mine, theirs, steps=2)
     mine.load_state_dict(through_a_file(theirs))

@@ -157,6 +157,32 @@ def test_a_schedule_starts_at_zero_and_spares_groups_with_their_own_rate():
     assert (a.item(), b.item()) == (-11, -10)
 
 
+class Branching(Rule):
+    momentum: float = 0.9
+
+    def update(self, w, g, state, lr, t):
+        return w - lr * min(self.momentum, 0.6) * g
+
+
+class Squaring(Branching):
+    def update(self, w, g, state, lr, t):
+        return w - lr * self.momentum**2 * g
+
+
+@pytest.mark.parametrize("kind", [*RULES.values(), Branching, Squaring])
+def test_a_cycled_momentum_acts_as_a_new_rule_would(kind, monkeypatch):
+    monkeypatch.setitem(RULES, "squaring", Squaring)
+    parameters, gradients = problem(steps=8)
+    kept, renewed = ours.Optimizer(parameters, kind()), ours.Optimizer(copy.deepcopy(parameters), kind())
+    for step, momentum in zip(gradients, [0.9, 0.8, 0.3, 0.0, 0.7, 0.1, 0.9, 0.5], strict=True):
+        renewed = copy.deepcopy(renewed)
+        for optimizer in (kept, renewed):
+            group = optimizer.param_groups[0]
+            group.update(momentum=momentum, betas=[momentum or 0.5, 0.99 if momentum == 0.1 else 0.9])
+            run(optimizer, [step])
+    assert_close(parameters, renewed.param_groups[0]["params"], rtol=0, atol=0)
+
+
 def test_evaluating_restores_the_weights_and_forbids_steps():
     parameters, gradients = problem()
     optimizer = ours.Optimizer(parameters, ScheduleFreeAdamW(lr=0.1), maximize=True)

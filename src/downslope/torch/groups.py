@@ -24,8 +24,8 @@ class Group:
 
     def __init__(self, rule: Rule, group: Mapping[str, Any]) -> None:
         self._group, self._names = group, [*(group_settings(rule).keys() - {"lr"}), *_OPTIONS]
-        self._values = [plain(group[name]) for name in self._names]
-        settings = dict(zip(self._names, self._values, strict=True))
+        self._values = self._read()
+        settings = dict(self._values)
         for option, reason in UNSUPPORTED.items():
             if settings.pop(option):
                 raise ValueError(f"{option}=True is not supported: {reason}. Use torch.optim for this.")
@@ -34,8 +34,10 @@ class Group:
         self._traced: list[Any] = []
 
     def is_current(self) -> bool:
-        values = [self._group[name] for name in self._names]
-        return values == self._values or list(map(plain, values)) == self._values
+        return self._values.items() <= self._group.items() or self._read() == self._values
+
+    def _read(self) -> dict[str, Any]:
+        return {name: plain(self._group[name]) for name in self._names}
 
     def rule_for(self, shape: Shape) -> Rule:
         """Return the rule of a tensor. Rules lay matrices out (in, out), so they see torch's axes in reverse."""
@@ -55,9 +57,9 @@ def group_settings(rule: Rule) -> dict[str, Any]:
 
 def plain(value: Any) -> Any:
     """torch also takes a tensor for a number, and a list for a tuple."""
-    if isinstance(value, Tensor):
-        return value.item()
-    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return tuple(map(plain, value))
+    return value.item() if isinstance(value, Tensor) else value
 
 
 def _is_data(value: Any) -> bool:

@@ -17,14 +17,14 @@ from downslope.kernels.updates import Part
 from downslope.rules import Rule
 from downslope.torch.cpu import CpuBatch
 from downslope.torch.cuda import CudaBatch
+from downslope.torch.cycling import CyclingGroup
 from downslope.torch.gradients import Gradients
-from downslope.torch.groups import Group
 from downslope.torch.memory import is_dense, is_plain, layouts_of, sharing_memory
 from downslope.torch.state import Groups, States, prepare_slots, share_clock, state_names, storage_of
 from downslope.torch.tensors import Batch, Member, TensorBatch
 
 _STORAGE = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
-_LARGE_MATRIX = 2**16  # a kernel gives a whole matrix to one thread, where torch's products use them all
+_LARGE_MATRIX = 2**17  # a kernel gives a whole matrix to one thread, where torch's products use them all
 
 
 class Plan:
@@ -33,7 +33,7 @@ class Plan:
     def __init__(self, rule: Rule, groups: Groups, states: States) -> None:
         _require_usable(groups)
         self._rule, self._states, self._listing = rule, states, _listing(groups)
-        self._groups = [Group(rule, group) for group in groups]
+        self._groups = [CyclingGroup(rule, group) for group in groups]
         self._idle = {p for group in groups for p in group["params"] if p.grad is None and not states.get(p)}
         members = [member for index, group in enumerate(groups) for member in self._members(index, group["params"])]
 
@@ -96,11 +96,13 @@ class Plan:
             if parameter.grad is not None:
                 return False
         for index, settings in enumerate(self._groups):
-            if not settings.is_current() and not self._retune(index, Group(self._rule, groups[index])):
+            if settings.is_current():
+                continue
+            if not self._retune(index, settings if settings.cycle() else CyclingGroup(self._rule, groups[index])):
                 return False
         return True
 
-    def _retune(self, index: int, settings: Group) -> bool:
+    def _retune(self, index: int, settings: CyclingGroup) -> bool:
         """Pass on a group's new constants, such as a cycled momentum, unless its arithmetic has changed too."""
         for (shape, formula), takers in self._takers[index].items():
             new, constants = settings.formula_for(shape)

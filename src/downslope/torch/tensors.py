@@ -17,13 +17,16 @@ Row = Sequence[Tensor]  # one parameter's (w, g, *slots)
 _CHUNK = 2**24  # values updated together, which bounds the memory that temporaries take
 
 # Operations that torch can apply to a list of tensors at once. The second operand may be a number.
-_ON_LISTS = {
-    op: getattr(torch, f"_foreach_{name}")
-    for op, name in (
-        {"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "power": "pow", "absolute": "abs"}
-        | {op: op for op in ("add", "sqrt", "floor", "exp", "log", "tanh", "sin", "cos", "maximum", "minimum")}
-    ).items()
-}
+_ON_LISTS: dict[str, Any] = {
+    "subtract": torch._foreach_sub,
+    "multiply": torch._foreach_mul,
+    "divide": torch._foreach_div,
+    "negative": torch._foreach_neg,
+    "power": torch._foreach_pow,
+    "absolute": torch._foreach_abs,
+    "maximum": torch._foreach_clamp_min,
+    "minimum": torch._foreach_clamp_max,
+} | {op: getattr(torch, f"_foreach_{op}") for op in ("add", "sqrt", "floor", "exp", "log", "tanh", "sin", "cos")}
 _COMMUTATIVE = {"add", "multiply", "maximum", "minimum"}
 _ON_TENSORS: dict[str, Any] = {
     "subtract": torch.sub,
