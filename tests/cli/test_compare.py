@@ -43,7 +43,7 @@ def test_the_command_writes_four_files_and_a_model_that_predicts():
     assert result.exit_code == 0, result.output
     assert sorted(path.name for path in Path("downslope-results").iterdir()) == sorted(FILES)
     results = json.loads(Path("downslope-results/results.json").read_text())
-    assert {row["label"] for row in results["ranking"]} == {"adam", "scaled"}
+    assert {row["label"] for row in results["ranking"]} == {"adam(betas=(0.8, 0.9))", "scaled(scale=2)"}
     assert results["method"]["split"] == "group" and len(results["table"]["columns"]) == 2
     assert "40 untouched rows" in result.output
 

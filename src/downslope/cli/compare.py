@@ -75,7 +75,7 @@ def command(
     from downslope.study import FILES, compare
     from downslope.tables import find_column, prepare, read
 
-    rules = optimizers and [_rule(item) for item in optimizers]
+    rules = None if optimizers is None else dict(map(_labelled_rule, optimizers))
     source = read(table, **corrections)
     groups, times = (name and source.frame[find_column(source.frame.columns, name)] for name in (group, time))
     problem = prepare(source, target, drop if group is None else (*drop, group), task)
@@ -105,7 +105,7 @@ def command(
     _show(study, folder)
 
 
-def _rule(item: str) -> "Rule":
+def _labelled_rule(item: str) -> tuple[str, "Rule"]:
     """Read `name`, `file.py:Name` or `module:Name`, each perhaps with settings in brackets."""
     from downslope.rules import Rule, named
 
@@ -126,7 +126,8 @@ def _rule(item: str) -> "Rule":
             raise ValueError
     except (SyntaxError, ValueError, AttributeError):
         raise ValueError(f"Cannot read the settings in {item!r}. Write them as in 'adam(eps=1e-6)'.") from None
-    return (found if isinstance(found, Rule) else found()).replace(**settings)
+    rule = found if isinstance(found, Rule) else found()
+    return name.lower() + bracket + arguments, rule.replace(**settings)
 
 
 @contextmanager

@@ -68,7 +68,7 @@ def _curves(results: Results) -> Iterator[str]:
 
 def _precision_recall(results: Results) -> Iterator[str]:
     curves = results["errors"]["precision_recall"]
-    axes = _axes(_SQUARE, "recall: share of the class found", "precision: share of the finds that are right")
+    axes = _axes(_SQUARE, "recall", "precision")
     axes.set(xlim=(0, 1.01), ylim=(0, 1.02))
     weakest, *others = curves
     for curve in others:
@@ -97,7 +97,7 @@ def _axes(size: tuple[float, float], across: str, up: str) -> Axes:
     axes.xaxis.set_label_coords(0.5, -0.23 / (height * box[3]))
     axes.yaxis.set_label_coords(-0.42 / (width * box[2]), 0.5)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(_tick)
     return axes
 

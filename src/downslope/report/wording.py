@@ -83,6 +83,8 @@ def _ranking(results: Results) -> str:
     elif behind:
         first, last = (f"{row['label']} ({excess(row['ratio'])})" for row in (behind[0], behind[-1]))
         text += f" The other {len(behind)} are clearly behind, from {first} to {last}."
+    if unstable := [row["label"] for row in results["ranking"] if row["diverged"]]:
+        text += f" Some reruns of {listing(unstable)} diverged."
     return text
 
 

@@ -5,8 +5,10 @@ worker, including one that joins late or replaces another, so losing a worker lo
 """
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import Any
 from uuid import uuid4
 
 from joblib._dask import DaskDistributedBackend
@@ -14,7 +16,7 @@ from joblib._dask import DaskDistributedBackend
 from downslope.search.bench import Bench, Outcome, Trial
 
 try:
-    from distributed import Client, WorkerPlugin, get_worker
+    from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 except ImportError as error:
     raise ImportError("Running on a cluster needs Dask: pip install 'downslope[dask]'.") from error
 
@@ -31,6 +33,12 @@ class _Backend(DaskDistributedBackend):
         # Told of a single core, joblib would run the trials here instead of on the cluster.
         return max(2, super().effective_n_jobs(n_jobs))
 
+    def submit(self, func: Any, callback: Any = None) -> Future:
+        # joblib is never called back about a task that Dask gives up on, and would wait for ever.
+        future = super().submit(func, callback)
+        future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
+        return future
+
 
 @contextmanager
 def on_cluster(
@@ -40,9 +48,14 @@ def on_cluster(
     with ExitStack() as stack:
         client = stack.enter_context(_connect(cluster)) if isinstance(cluster, str) else cluster
         name = f"downslope-{uuid4().hex}"
-        stack.callback(client.unregister_worker_plugin, name)
         client.register_plugin(_Delivery(bench), name=name)
-        yield partial(_run, name), _Backend(client=client)
+        stack.callback(lambda: client.status == "running" and client.unregister_worker_plugin(name))
+        try:
+            yield partial(_run, name), _Backend(client=client)
+        except (KilledWorker, CancelledError) as error:
+            raise ConnectionError(
+                "The cluster lost its scheduler, or one worker after another. See its logs."
+            ) from error
 
 
 def _connect(address: str) -> Client:

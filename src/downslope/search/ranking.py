@@ -24,6 +24,7 @@ def rank(tournament: Tournament) -> dict[str, Any]:
     overlap = float(np.mean([len(split.held) / len(split.train) for split in splits]))
     losses = {label: over_repeats(np.log(curves[label][:, -1]), overlap).exp() for label in curves}
     order = sorted(losses, key=lambda label: losses[label].value)
+    lowest = np.min([curve[:, -1] for curve in curves.values()], axis=0)
     goal = _GOAL_SLACK * losses[order[len(order) // 2]].value
 
     ranking = []
@@ -40,7 +41,7 @@ def rank(tournament: Tournament) -> dict[str, Any]:
                 **_setting(tournament, label, best_point(search)),
                 "seconds": seconds,
                 "seconds_to_goal": seconds * (int(reached[0]) + 1) / bench.plan.epochs if reached.size else None,
-                "untuned": _untuned(tournament, label, finals),
+                "untuned": _untuned(tournament, label, lowest),
                 **dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)),
                 "tied": ratio.low <= 1 or ratio.value < 1 + MARGIN,
                 "diverged": sum(run.diverged for run in reruns[label]),
@@ -86,10 +87,10 @@ def _searched(tournament: Tournament, label: str, point: Point) -> dict[str, flo
     return {**_setting(tournament, label, point), "decay_level": point.decay, "loss": loss if loss < np.inf else None}
 
 
-def _untuned(tournament: Tournament, label: str, tuned: np.ndarray) -> float | None:
-    """Return the untuned loss. It had fewer splits, so it is scaled by how hard they were for the tuned runs."""
+def _untuned(tournament: Tournament, label: str, lowest: np.ndarray) -> float | None:
+    """Return the untuned loss. It had fewer splits, so it is scaled by how hard they were: the `lowest` on each."""
     runs = [tournament.outcomes[trial] for trial in tournament.untuned(label)]
     if any(run.diverged for run in runs):
         return None
     losses = np.array([run.loss for run in runs])
-    return float(gmean(losses / tuned[: len(runs)]) * gmean(tuned))
+    return float(gmean(losses / lowest[: len(runs)]) * gmean(lowest))

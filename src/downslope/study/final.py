@@ -1,5 +1,6 @@
 """The model that a comparison hands back, and the one look at the test rows."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -79,10 +80,13 @@ def _predict(model: Model, problem: Problem, data: Dataset, rows: np.ndarray) ->
 
 def _code(kind: type[Model], arguments: dict[str, Any]) -> str:
     rule = arguments["solver"]
+    settings = ", ".join(
+        f"{field.name}={value!r}" for field in fields(rule) if (value := getattr(rule, field.name)) != field.default
+    )
     others = "".join(f", {name}={value!r}" for name, value in arguments.items() if name != "solver")
     return (
         "import downslope as ds\n"
         + ("from downslope.schedules import *\n" if callable(rule.lr) else "")
-        + f"\nrule = {'ds.' if type(rule) in RULES.values() else ''}{rule!r}\n"
+        + f"\nrule = {'ds.' if type(rule) in RULES.values() else ''}{type(rule).__name__}({settings})\n"
         + f"model = ds.{kind.__name__}(solver=rule{others})"
     )
