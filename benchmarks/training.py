@@ -1,10 +1,11 @@
 """Times `train` and `predict` beside JAX, torch and scikit-learn: `python -m benchmarks.training [PART]...`."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count
 
 import downslope as ds
 from benchmarks import peers
@@ -84,19 +85,21 @@ def options():
     print_table(["Layers", "Batch", *list(variants)[1:]], (row(*SHAPES[i]) for i in (1, 3, 5)))
 
 
-def runs(count=16):
+def runs(count=16, epochs=10):
+    """Ours are whole runs, set-up included, one on each core."""
+
     def row(sizes, batch):
         X, y = data(sizes, batch)
-        epochs = [our_epoch(sizes, X, y, batch, threads=1) for _ in range(count)]
-        with Parallel(-1, prefer="threads") as pool:
-            ours, jax = race(
-                {
-                    "ours": lambda: pool(delayed(lambda e=e: [e() for _ in range(5)])() for e in epochs),
-                    "jax": peers.jax_epoch(sizes, X, y, batch, runs=count),
-                },
-                rounds=2,
-            ).values()
-        return label(sizes), batch, ours / 5 / count / (len(X) // batch) * 1e6, f"{5 * jax / ours:.1f}×"
+        jax_epoch = peers.jax_epoch(sizes, X, y, batch, runs=count)
+
+        def train(seed):
+            ds.train(ds.Network(sizes, seed=seed), X, y, ds.Adam(1e-3), epochs, batch, seed=seed, threads=1)
+
+        with ThreadPoolExecutor(cpu_count()) as pool:
+            contenders = {"ours": lambda: list(pool.map(train, range(count))), "jax": jax_epoch}
+            ours, jax = race(contenders, rounds=3).values()
+        step = ours / epochs / count / (len(X) // batch)
+        return label(sizes), batch, step * 1e6, f"{epochs * jax / ours:.1f}×"
 
     print_table(["Layers", "Batch", "Step of one run, µs", "JAX with vmap"], (row(*SHAPES[i]) for i in (0, 1, 3, 5)))
 

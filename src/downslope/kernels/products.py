@@ -36,7 +36,7 @@ def transposed_times(
     wanted_next: Pointer[Lanes],
 ) -> None:
     """out = matrixᵀ @ panel, for at least the first `count` lanes. Meanwhile it fetches as much of `wanted_next`."""
-    lanes, block = width(panel), _even_block(rows, max(32, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
+    lanes, block = width(panel), _even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
     for k in range(0, rows, block):
         left, right, depth = matrix + k * columns, reals(panel + k), min(block, rows - k)
         used = _used(lanes, count)
@@ -89,26 +89,39 @@ def matmul(
     depth: int,
     columns: int,
     spare: Pointer[Real],
+    symmetric: int,
 ) -> None:
-    """out = left @ right, for whole matrices. `spare` has room for a panel of `depth` vectors."""
+    """out = left @ right, for whole matrices. `spare` has room for a panel of `depth` vectors.
+
+    If the result is known to be `symmetric`, what lies below the diagonal blocks is copied from above them.
+    """
     panel = as_panel(spare)
     for j in range(0, columns, width(panel)):
         used = min(width(panel), columns - j)
         for k in range(depth):
             panel[k] = gathered(panel, right + (k * columns + j), used)
-        strip(out + j, columns, rows, used, left, depth, 1, spare, depth, 0)
+        strip(out + j, columns, j + used if symmetric else rows, used, left, depth, 1, spare, depth, 0)
+        if symmetric:
+            _transpose(out + j * columns, columns, out + j, columns, j, used)
 
 
 def transpose(out: Pointer[Real], matrix: Pointer[Real], rows: int, columns: int) -> None:
     """out = matrixᵀ"""
+    _transpose(out, rows, matrix, columns, rows, columns)
+
+
+@compiled
+def _transpose(
+    out: Pointer[Real], out_stride: int, matrix: Pointer[Real], stride: int, rows: int, columns: int
+) -> None:
     side = width(as_panel(out)) // 2
     whole_rows, whole_columns = rows - rows % side, columns - columns % side
     for i in range(0, whole_rows, side):
         for j in range(0, whole_columns, side):
-            transpose_square(out + (j * rows + i), rows, matrix + (i * columns + j), columns)
+            transpose_square(out + (j * out_stride + i), out_stride, matrix + (i * stride + j), stride)
     for i in range(rows):
         for j in range(whole_columns if i < whole_rows else 0, columns):
-            out[j * rows + i] = matrix[i * columns + j]
+            out[j * out_stride + i] = matrix[i * stride + j]
 
 
 @compiled

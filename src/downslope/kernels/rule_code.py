@@ -221,9 +221,16 @@ class _Emitter:
         arguments = [out, *operands, *map(INT, shapes[0])]
         if node.op == "matmul":
             self.spare.append(self._take_scratch())
-            arguments += [INT(shapes[1][1]), self.spare[-1]]
+            arguments += [INT(shapes[1][1]), self.spare[-1], INT(int(self._is_symmetric(index)))]
             self.cost += math.prod(shapes[0]) * shapes[1][1] // (16 * max(1, math.prod(self.formula.shape or ())))
         vector_ir.call_address(self.b, INT(machine_code(getattr(products, node.op), self.precision)), *arguments)
+
+    def _is_symmetric(self, index: int) -> bool:
+        """Whether a node is X @ X.T, or the square of such a matrix."""
+        if self.nodes[index].op != "matmul":
+            return False
+        left, right = self.nodes[index].args
+        return self.nodes[right][:2] == ("transpose", (left,)) or (left == right and self._is_symmetric(left))
 
     def _in_memory(self, index: int) -> Value:
         if index not in self.stored:

@@ -14,7 +14,7 @@ from numba import types
 from downslope.kernels import vector_ir
 from downslope.kernels.host import REGISTER_BYTES, TILE_ROWS
 from downslope.kernels.pointers import returning
-from downslope.kernels.vector_ir import INT, LINE, Value, constant, indices, load, loop, prefetch, splat, store
+from downslope.kernels.vector_ir import INT, Value, constant, indices, load, loop, prefetch, splat, store
 
 
 class _Operands(NamedTuple):
@@ -73,8 +73,8 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
 
     def add_terms(left: Value, right: Value, k: Value, *sums: Value) -> list[Value]:
         left, right = at(left, k, o.step), at(right, k, lanes)
-        if o.wanted_next and not o.jump:  # the columns of the tiles to come
-            prefetch(b, left, LINE + LINE // 2)
+        if o.wanted_next and not o.jump:  # between them, the tiles fetch the block of weights that follows
+            prefetch(b, at(at(o.left, o.depth, b.add(o.step, rows[0])), k, INT(len(rows))))
         vectors = [load(b, b.gep(right, [INT(register * size)]), size) for register in range(registers)]
         factors = [splat(b, b.load(at(left, INT(row), o.row_stride)), size) for row in range(len(rows))]
         return [vector_ir.multiply_add(b, factors[i], vectors[j], s) for (i, j), s in zip(cells, sums, strict=True)]

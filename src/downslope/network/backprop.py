@@ -38,7 +38,7 @@ class Pass(ctypes.Structure):
     start: int
     count: int
     batch_rows: int
-    accumulate: int  # whether to add to the gradient of the slices before
+    accumulate: int  # the rows of this batch in earlier slices, whose gradient is added to
     key: int  # seeds the epoch's shuffle and dropout
     order: Pointer[int]  # the epoch's order, if one is given
     # The network.
@@ -149,13 +149,15 @@ def _backward(job: Pass, values: Pointer[Lanes], slopes: Pointer[Lanes], count: 
 def gradient_share(job: Pass, share: int, shares: int) -> None:
     """∂L/∂W = Σ a δᵀ over the slice, for one thread's rows of the weight matrices."""
     low, high = portion(job.cost, share, shares)
+    update_is_next = shares > 1 and job.accumulate + job.count == job.batch_rows
     for index in range(job.depth):
         layer = job.layers[index]
         first = min(max(low - layer.cost_before, 0) // layer.cost, layer.inputs + 1)
         end = min(max(high - layer.cost_before, 0) // layer.cost, layer.inputs + 1)
         a, delta = job.values + (layer.below + first), job.values + layer.turned
-        out, weights = layer.gradient + first * layer.outputs, layer.weights + first * layer.outputs
-        outer_sum(out, end - first, layer.outputs, a, delta, job.height, job.count, job.accumulate, weights)
+        out = layer.gradient + first * layer.outputs
+        wanted = layer.weights + first * layer.outputs if update_is_next else out
+        outer_sum(out, end - first, layer.outputs, a, delta, job.height, job.count, job.accumulate, wanted)
 
 
 @compiled

@@ -64,7 +64,9 @@ class Workspace:
         if gradient is None:
             most = min(_WORK_PER_CALL // weights.size, 1 << 16)
         else:
-            most = team.shares * max(64, _CACHE_PER_THREAD // (job.height * weights.itemsize))
+            # Each slice rewrites the whole gradient, so where that is large, so are the slices.
+            room = max(_CACHE_PER_THREAD // weights.itemsize, weights.size)
+            most = team.shares * max(64, room // job.height)
             job.gradient_share = machine_code(gradient_share, self.precision)
         slices = -(-max(rows, 1) // max(most, 1))
         panels = -(-max(rows, 1) // (slices * lanes))
