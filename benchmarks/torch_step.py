@@ -65,7 +65,7 @@ def step_cell(label: str, shapes: list[tuple[int, ...]]) -> str:
     if "fused" in peers:
         peers = {"fused": peers["fused"]}
     shared = parameters(shapes)
-    seconds = race({name: make(shared).step for name, make in (peers | {"ours": ours}).items()}, rounds=3, span=0.03)
+    seconds = race({name: make(shared).step for name, make in (peers | {"ours": ours}).items()}, rounds=5, span=0.03)
     mine = seconds.pop("ours")
     return f"{min(seconds.values()) / mine:.1f} ({mine * 1e6:,.0f})"
 

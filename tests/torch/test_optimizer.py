@@ -4,6 +4,7 @@ import copy
 import subprocess
 import sys
 import weakref
+from collections import defaultdict
 
 import pytest
 import torch
@@ -70,6 +71,8 @@ MEDDLING = {
     "new layout": lambda p, o: setattr(p, "data", p.data.view(6, 4).T),
     "shared memory": lambda p, o: p.share_memory_(),
     "cleared state": lambda p, o: o.state.clear(),
+    "new state": lambda p, o: setattr(o, "state", defaultdict(dict)),
+    "reordered state": lambda p, o: o.state.update({p: o.state.pop(p)}),
     "emptied state": lambda p, o: o.state[p].clear(),
     "zeroed count": lambda p, o: o.state[p]["step"].zero_(),
     "new count": lambda p, o: o.state[p].update(step=torch.tensor(50.0)),
@@ -199,6 +202,18 @@ def test_hooks_and_the_profiler_see_each_step_once():
         optimizer.step()
     assert seen == ["before", "after"]
     assert [event.name for event in profile.events()] == ["Optimizer.step#SGD.step"]
+
+
+def test_hooks_run_once_around_a_subclass_step():
+    class Logged(ours.SGD):
+        def step(self):
+            seen.append("step")
+            super().step()
+
+    optimizer, seen = Logged([parameter(3)]), []
+    optimizer.register_step_pre_hook(lambda *_: seen.append("hook"))
+    optimizer.step()
+    assert seen == ["hook", "step"]
 
 
 def test_a_step_may_sit_in_compiled_code():

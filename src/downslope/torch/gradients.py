@@ -26,6 +26,7 @@ class Gradients:
         storages = (p.untyped_storage() for p in parameters if is_plain(p) and p.data_ptr())
         bounds = sorted(chain(*{(s.data_ptr(), s.data_ptr() + s.nbytes()) for s in storages}))
         self._locate, self._inside = partial(bisect_right, bounds), frozenset(range(1, len(bounds), 2))
+        self._apart: list[int] = []  # the last addresses that were all outside
 
     def read(self) -> tuple[list[Tensor | None], list[int], list[Tensor]]:
         """Return each gradient and its address, or None and 0; and the parameters that have one."""
@@ -38,7 +39,9 @@ class Gradients:
                 gradients = [self._conformed(p, g) for p, g in pairs]
             addresses = [0 if g is None else g.data_ptr() for g in gradients]
             present = [p for p, g in pairs if g is not None]
-        if not self._inside.isdisjoint(map(self._locate, addresses)):
+        if addresses == self._apart or self._inside.isdisjoint(map(self._locate, addresses)):
+            self._apart = addresses
+        else:
             for index, address in enumerate(addresses):
                 if self._locate(address) in self._inside:
                     gradients[index] = _copy_like(self._parameters[index], gradients[index])
@@ -60,7 +63,7 @@ class Gradients:
         if not is_plain(parameter) or not is_dense(parameter):  # then no kernel will see it
             return gradient.resolve_conj()
         usable = is_plain(gradient) and gradient.dtype == parameter.dtype and same_layout(gradient, parameter)
-        return gradient if usable else _copy_like(parameter, gradient)
+        return gradient if usable and gradient.data_ptr() else _copy_like(parameter, gradient)
 
 
 def _copy_like(parameter: Tensor, gradient: Any) -> Tensor:

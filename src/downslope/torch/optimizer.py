@@ -73,18 +73,17 @@ class Optimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. Return the loss that `closure`, if given, works out first."""
         # torch's wrapper for hooks and the profiler costs more than a small step, so it is entered only when needed.
-        if (
-            torch.compiler.is_compiling()
-            or torch.autograd._profiler_enabled()
-            or self._optimizer_step_pre_hooks
-            or self._optimizer_step_post_hooks
-            or hooks._global_optimizer_pre_hooks
-            or hooks._global_optimizer_post_hooks
-        ):
+        # A subclass that overrides this method has been wrapped by torch already.
+        if torch.compiler.is_compiling() or (self._is_watched() and type(self).step is Optimizer.step):
             return self._hooked_step() if closure is None else self._hooked_step(closure)
         return self._step(closure)
 
     step.hooked = True  # type: ignore[attr-defined]
+
+    def _is_watched(self) -> bool:
+        own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
+        shared = hooks._global_optimizer_pre_hooks or hooks._global_optimizer_post_hooks
+        return bool(own or shared) or torch.autograd._profiler_enabled()
 
     def _step(self, closure: Callable[[], Any] | None = None) -> Any:
         if self._evaluating:

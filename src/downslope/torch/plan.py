@@ -32,19 +32,20 @@ class Plan:
 
     def __init__(self, rule: Rule, groups: Groups, states: States) -> None:
         _require_usable(groups)
-        self._rule, self._states, self._listing = rule, states, _listing(groups)
+        self._rule, self._states = rule, states
         self._groups = [CyclingGroup(rule, group) for group in groups]
         self._idle = {p for group in groups for p in group["params"] if p.grad is None and not states.get(p)}
         members = [member for index, group in enumerate(groups) for member in self._members(index, group["params"])]
 
         self._batches: list[tuple[Batch, slice]] = []
         self._parameters: list[Tensor] = []
-        self._stateful: list[tuple[Tensor, list[str]]] = []
         # For each group, and each shape and formula in it, the rows of each batch that take its constants.
         self._takers: list[dict[Any, dict[Batch, list[int]]]] = [{} for _ in groups]
         for batch in _batched(members):
             self._enrol(batch)
 
+        kept = {member.parameter: state_names(member.part.formula) for member in members}
+        self._listing, self._kept = _listing(groups, states), [kept.get(key, ()) for key in states]
         tensors = self._tensors()
         self._layouts, self._addresses = layouts_of(*tensors), list(map(Tensor.data_ptr, tensors))
         self._gradients = Gradients(self._parameters, rule)
@@ -66,25 +67,18 @@ class Plan:
         for row, (p, _, part) in enumerate(batch.members):
             self._parameters.append(p)
             self._takers[part.group].setdefault((tuple(p.shape), part.formula), defaultdict(list))[batch].append(row)
-            if names := state_names(part.formula):
+            if state_names(part.formula):
                 share_clock(part.formula, self._states[p], batch.clocks[row])
-                self._stateful.append((p, names))
 
     def _tensors(self) -> list[Tensor]:
         """All that a step writes to. They are looked up afresh, so that the plan keeps no old memory alive."""
-        states = self._states
-        return self._parameters + [
-            state[name] for p, names in self._stateful for state in [states[p]] for name in names
-        ]
+        entries = zip(self._states.values(), self._kept, strict=True)
+        return self._parameters + [state[name] for state, names in entries for name in names]
 
     def follows(self, groups: Groups, states: States) -> bool:
         """Take up any change of settings, and return whether the plan is still good."""
-        listing = _listing(groups)
-        if (
-            states is not self._states
-            or len(listing) != len(self._listing)
-            or not all(map(is_, listing, self._listing))
-        ):
+        listing = _listing(groups, states)
+        if len(listing) != len(self._listing) or not all(map(is_, listing, self._listing)):
             return False
         try:
             tensors = self._tensors()
@@ -139,9 +133,9 @@ def _require_usable(groups: Groups) -> None:
         seen.add(p)
 
 
-def _listing(groups: Groups) -> list[Any]:
-    """Each group, followed by its parameters."""
-    listing: list[Any] = []
+def _listing(groups: Groups, states: States) -> list[Any]:
+    """The state and its keys; then each group, followed by its parameters."""
+    listing = [states, *states]
     for group in groups:
         listing += (group, *group["params"])
     return listing
@@ -158,7 +152,7 @@ def _batched(members: list[Member]) -> list[Batch]:
 
 def _batch_class(member: Member) -> type[Batch]:
     p, whole = member.parameter, member.part.formula.shape is not None
-    if is_plain(p) and is_dense(p) and p.numel() and not p.is_complex():
+    if is_plain(p) and is_dense(p) and p.numel() and p.data_ptr() and not p.is_complex():
         if p.is_cpu and not (whole and (p.numel() >= _LARGE_MATRIX or not p.is_contiguous())):
             return CpuBatch
         if p.is_cuda and not whole and not torch.version.hip:
