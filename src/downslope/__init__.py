@@ -7,7 +7,17 @@ from downslope import rules, schedules
 from downslope.rules import *  # noqa: F403
 
 if TYPE_CHECKING:
+    from downslope.arrays.minimize import minimize as minimize
     from downslope.arrays.optimizer import Optimizer as Optimizer
+    from downslope.arrays.scipy_method import scipy_method as scipy_method
+    from downslope.estimators import *  # noqa: F403
+    from downslope.lessons import race as race
+    from downslope.network import *  # noqa: F403
+    from downslope.rules.tracing import RuleError as RuleError
+    from downslope.stepping.guard import NonFiniteError as NonFiniteError
+    from downslope.stepping.options import Plateau as Plateau
+    from downslope.study import *  # noqa: F403
+    from downslope.tables import read_table as read_table
 
 # These load Numba, pandas or scikit-learn, so each is imported when it is first used.
 _LAZY = {
@@ -30,7 +40,8 @@ _LAZY = {
     "race": "lessons",
 }
 
-__all__ = ["schedules", *rules.__all__, *_LAZY]
+if not TYPE_CHECKING:  # a type checker cannot read a computed list, and would take it for empty
+    __all__ = ["schedules", *rules.__all__, *_LAZY]
 
 
 def __getattr__(name: str) -> Any:
@@ -41,4 +52,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*globals(), *_LAZY})

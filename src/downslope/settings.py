@@ -25,7 +25,7 @@ def _fraction(value: Any) -> bool:
 
 
 def _whole(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and value >= 0
+    return isinstance(value, int | np.integer) and int(value) >= 0
 
 
 NonNegative = Annotated[float, Check("a finite number of at least 0", lambda x: _number(x) and x >= 0)]

@@ -120,7 +120,7 @@ class Optimizer:
         weights = self._stepper.parameters[name].weights
         gradient = checked_gradient(name, gradient, weights.shape)
         order = "C_CONTIGUOUS" if weights.flags.c_contiguous else "F_CONTIGUOUS"
-        if gradient.dtype == weights.dtype and gradient.flags.aligned and gradient.flags[order]:  # type: ignore[index]
+        if gradient.dtype == weights.dtype and gradient.flags.aligned and gradient.flags[order]:
             return gradient
         if name not in self._spares:
             self._spares[name] = np.empty_like(weights)

@@ -8,7 +8,7 @@ import sys
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numba
 import numpy as np
@@ -30,12 +30,12 @@ _loaded: dict[tuple[Any, ...], Any] = {}
 
 def compiled(function: F) -> F:
     """Mark a function that compiled code calls. It is compiled along with its callers."""
-    return cast(F, numba.extending.register_jitable(**_OPTIONS)(function))
+    return numba.extending.register_jitable(**_OPTIONS)(function)
 
 
 def machine_code(function: Callable[..., Any], precision: DTypeLike = np.float64, **kinds: Any) -> int:
     """Return the address of a function, compiled for the types that it is annotated with, or given here."""
-    key = (function, np.dtype(precision), *kinds.values())
+    key: tuple[Any, ...] = (function, np.dtype(precision), *kinds.values())
     if key not in _loaded:
         with global_compiler_lock:
             if key not in _loaded:

@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 
 from downslope.kernels.compiling import compiled, machine_code
-from downslope.kernels.pointers import Pointer, address_of, struct, words_at
+from downslope.kernels.pointers import Pointer, address_of, external, struct, words_at
 from downslope.kernels.updates import GRADIENT, WEIGHTS, Update, Updater, update
 
 IRREGULAR = -1
@@ -139,9 +139,9 @@ def _overlaps_parameters(check: _Check, count: int, start: int, end: int) -> boo
     return low < count and check.starts[low] < end
 
 
-_list_item = types.ExternalFunction("PyList_GetItem", types.int64(types.int64, types.int64))
-_get_item = types.ExternalFunction("PyObject_GetItem", types.int64(types.int64, types.int64))
-_release = types.ExternalFunction("Py_DecRef", types.void(types.int64))
-_clear_error = types.ExternalFunction("PyErr_Clear", types.void())
-_release_gil = types.ExternalFunction("PyEval_SaveThread", types.int64())
-_acquire_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(types.int64))
+_list_item = external("PyList_GetItem", types.int64, types.int64, types.int64)
+_get_item = external("PyObject_GetItem", types.int64, types.int64, types.int64)
+_release = external("Py_DecRef", types.void, types.int64)
+_clear_error = external("PyErr_Clear", types.void)
+_release_gil = external("PyEval_SaveThread", types.int64)
+_acquire_gil = external("PyEval_RestoreThread", types.void, types.int64)

@@ -7,7 +7,7 @@ checked, so the Python side checks sizes first, and keeps every array alive whil
 import ctypes
 import operator
 from collections.abc import Callable
-from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, get_args, get_origin
 
 import numpy as np
 from llvmlite import ir
@@ -32,9 +32,11 @@ Lanes = Annotated[Any, "two registers of Real, one for each row of data in a pan
 class Pointer(Generic[T]):
     """In compiled code: `p[i]`, `p[i] = x`, `p + n`, and `address(p)`. In a struct seen from Python: an address."""
 
-    __getitem__: Callable[[int], T]
-    __setitem__: Callable[[int, T], None]
-    __add__: Callable[[int], "Pointer[T]"]
+    if TYPE_CHECKING:
+
+        def __getitem__(self, index: int) -> T: ...
+        def __setitem__(self, index: int, value: T) -> None: ...
+        def __add__(self, count: int) -> "Pointer[T]": ...
 
 
 def address_of(data: Any) -> Any:
@@ -75,7 +77,7 @@ def numba_type(kind: Any, precision: np.dtype) -> types.Type:
         return {int: types.int64, float: types.float64, None: types.void}[kind]
     if issubclass(kind, np.generic):
         return from_dtype(np.dtype(kind))
-    fields = [
+    fields: list[Any] = [
         (name, {"type": numba_type(field, precision), "offset": getattr(kind, name).offset})
         for name, field in kind.__annotations__.items()
     ]
@@ -140,6 +142,11 @@ def primitive(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any
 def returning(kind: Any) -> Callable[[Callable[..., Any]], Any]:
     """`primitive`, where the result's type is fixed."""
     return primitive(lambda *_: kind)
+
+
+def external(name: str, returns: types.Type, *takes: types.Type) -> Any:
+    """Make a C function of this process callable from compiled code."""
+    return types.ExternalFunction(name, returns(*takes))
 
 
 @returning(types.int64)

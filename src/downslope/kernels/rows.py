@@ -30,13 +30,13 @@ class Source(ctypes.Structure):
 
 def source_of(matrix: Any, precision: np.dtype) -> Source:
     """Describe an aligned 2-D array of any strides, or a CSR matrix. Neither is copied or converted."""
-    item = Pointer[matrix.dtype.type]  # type: ignore[name-defined]
+    item = Pointer[matrix.dtype.type]
     if isinstance(matrix, np.ndarray):
         in_rows = matrix.dtype.kind == "f" and matrix.strides[1] == matrix.itemsize
         reader = machine_code(_read_float_rows if in_rows else _read_dense, precision, data=item)
         strides = (stride // matrix.itemsize for stride in matrix.strides)
         return Source(reader, address_of(matrix), matrix.shape[1], *strides)
-    index = Pointer[matrix.indices.dtype.type]  # type: ignore[name-defined]
+    index = Pointer[matrix.indices.dtype.type]
     source = Source(machine_code(_read_sparse, precision, data=item, indices=index), address_of(matrix.data))
     source.alive = starts = matrix.indptr.astype(np.int64)
     source.columns, source.row_starts = matrix.shape[1], address_of(starts)

@@ -26,6 +26,7 @@ from downslope.kernels.pointers import (
     address_of,
     aligned_zeros,
     call,
+    external,
     returning,
     struct,
 )
@@ -164,9 +165,9 @@ def _wait(waited: int) -> int:
     return waited + 1
 
 
-_yield = types.ExternalFunction("SwitchToThread" if sys.platform == "win32" else "sched_yield", types.intc())
-_acquire_lock = types.ExternalFunction("PyThread_acquire_lock", types.intc(types.int64, types.intc))
-_release_lock = types.ExternalFunction("PyThread_release_lock", types.void(types.int64))
+_yield = external("SwitchToThread" if sys.platform == "win32" else "sched_yield", types.intc)
+_acquire_lock = external("PyThread_acquire_lock", types.intc, types.int64, types.intc)
+_release_lock = external("PyThread_release_lock", types.void, types.int64)
 
 
 @returning(types.int64)

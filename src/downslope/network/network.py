@@ -139,7 +139,7 @@ class Network:
         data, gradient = self._examples(X, y, sample_weight), aligned_zeros(self._parameters.size, self.dtype)
         return Workspace(self._architecture, self._parameters, data, threads, gradient).sweep(), gradient
 
-    def _examples(self, X: Any, y: Any, sample_weight: Any = None, rows: Any = None, role: str = "") -> Data:
+    def _examples(self, X: Any, y: Any, sample_weight: Any = None, *, rows: Any = None, role: str = "") -> Data:
         return checked_examples(X, y, sample_weight, self.sizes, self.loss, self.dtype, rows, role)
 
     def state_dict(self, training: bool = True) -> dict[str, Any]:

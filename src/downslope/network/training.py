@@ -91,7 +91,7 @@ def train(
         raise ValueError("patience needs something to watch: pass validation=(X, y) or a metric.")
     if validation is not None and not (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
         raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
-    data = net._examples(X, y, sample_weight, rows)
+    data = net._examples(X, y, sample_weight, rows=rows)
     held_out = None if validation is None else net._examples(*validation, role="validation ")
     batch_size = min(batch_size or data.rows, data.rows)
 

@@ -51,7 +51,7 @@ class Rule(Settings):
 
     def __init_subclass__(cls) -> None:
         # A new default written without an annotation would be silently overridden by the inherited field.
-        if bare := [n for n in cls.__dataclass_fields__ if _is_bare_setting(cls, n)]:  # type: ignore[attr-defined]
+        if bare := [n for n in cls.__dataclass_fields__ if _is_bare_setting(cls, n)]:
             raise TypeError(f"{cls.__name__}.{bare[0]} needs an annotation, as in `lr: float = 0.01`.")
         if isinstance(cls.slots, str) or isinstance(cls.scalars, str):
             raise TypeError(f'{cls.__name__}: slots and scalars must be tuples of names, such as ("m",).')

@@ -100,7 +100,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def copy(self) -> "Symbol":
         return Symbol(self.tape, self.index)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Any:
         result = self._apply(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", operands)
         if out is None or out[0].extent is None:
             return result
@@ -125,11 +125,10 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             f".{name} is not available in a rule; arrays have shape, ndim, size, T, sum, mean and copy"
         )
 
-    def __getitem__(self, index: Any) -> NoReturn:
+    def __getitem__(self, *index: Any) -> NoReturn:
         raise TypeError("a rule's arrays cannot be indexed; use np.where to treat some elements differently")
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
-        self[index]
+    __setitem__ = __getitem__
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -159,7 +158,7 @@ def _power(tape: Tape, x: Any, p: Any) -> Symbol:
     if p < 0:
         return 1 / x**-p
     if p % 1:
-        return np.sqrt(x) ** (2 * p)  # type: ignore[return-value]
+        return np.sqrt(x) ** (2 * p)
     return x.copy() if p == 1 else x * x ** (p - 1)
 
 
