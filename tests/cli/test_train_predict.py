@@ -48,7 +48,7 @@ def folder(tmp_path_factory):
 def predict(model, table, out, *flags):
     result = run("predict", model, table, "--out", out, *flags)
     assert result.exit_code == 0, result.output
-    return pd.read_csv(out, dtype={"id": str}, keep_default_na=False, float_precision="round_trip")
+    return pd.read_csv(out, dtype={"id": str}, keep_default_na=False)
 
 
 def test_classes_come_with_probabilities_and_text_stays_text(folder, tmp_path):
@@ -68,7 +68,7 @@ def test_one_row_alone_in_a_fresh_process_or_from_python(folder, tmp_path):
     one = save(TABLE.loc[[4], ["note", "size", "day"]].rename(columns=str.upper), tmp_path / "one.csv")
     command = [sys.executable, "-m", "downslope", "predict", model, one, "--out", out]
     assert subprocess.run(command, check=True, capture_output=True).stderr == b""
-    assert pd.read_csv(out, float_precision="round_trip")["prediction"].tolist() == [everything[4]]
+    assert pd.read_csv(out)["prediction"].tolist() == [everything[4]]
     with pytest.warns(UserWarning, match="ambiguous"):
         assert load(model).predict(read_table(one)).tolist() == [everything[4]]
 

@@ -140,6 +140,7 @@ def test_encodings(save, encoding, words):
         ("a,a,b\n1,2,3\n", ["a", "a.1", "b"], 1),
         ("city\nNew York\nLos Angeles\nSan Jose\n", ["city"], 3),
         ("  1.5   2.0 7\n 12.5\t3.0 8\n", [0, 1, 2], 2),
+        ('18.0   8   307.\t"a b"\n15.0   6   35.\t"c"\n', [0, 1, 2, 3], 2),
         ("1,5;2,5\n3,5;4,25\n", [0, 1], 2),
     ],
 )
@@ -171,6 +172,7 @@ def column(save, cells, separator=";", **corrections):
         (["$1,234", "-$5", "($7.50)"], [1234, -5, -7.5]),
         (["12,5 €", "3 €"], [12.5, 3]),
         (["12%", "7.5 %"], [12, 7.5]),
+        ([f"{i}-" for i in range(12)], -np.arange(12)),
         (["−5", "5-", "+5", "１２", "1e3"], [-5, -5, 5, 12, 1000]),
         ([f"{i}.5 kg" for i in range(12)], [i + 0.5 for i in range(12)]),
         (["1", "?", "NA", "n/a", "-", "None", "", "2"], [1, *[np.nan] * 6, 2]),
@@ -217,6 +219,7 @@ def test_a_stray_cell_is_reported_with_its_row(save, stray):
         (["01.02.2024", "02.02.2024"], "2024-02-01"),
         (["2024/02/01 18:30", "2024/02/02 06:00"], "2024-02-01 18:30"),
         (["1/13/2024 6:30 PM", "1/14/2024"], "2024-01-13 18:30"),
+        (["98/02/01", "99/12/13"], "1998-02-01"),
         (["1-Feb-24", "3 September 2024"], "2024-02-01"),
         (["2024年2月1日", "2024年12月13日"], "2024-02-01"),
         (["2024-02-01T12:00:00+02:00", "2024-02-02"], "2024-02-01 10:00"),
@@ -277,6 +280,13 @@ def test_guesses_come_with_their_flags(save):
     assert guesses["separator"].value == "semicolon"
     assert (guesses["decimal comma"].value, guesses["decimal comma"].flag) == ("in 'price'", "--decimal .")
     assert guesses["day first"].flag == "--dates mdy"
+
+
+@pytest.mark.parametrize("end", ["", "\n", '"Oslo\nNord",2024-05-01,3,4\n', 'Oslo, "2024-05-01", 3, 4\n'])
+def test_a_long_file_is_read_as_a_short_one_is(save, end):
+    frame = read_table(save("Sales\n" + CSV + "".join(ROWS * 9) + end))
+    pd.testing.assert_frame_equal(frame[:400], pd.concat([SALES] * 10, ignore_index=True))
+    assert frame[400:]["count"].tolist() == ([4] if end.strip() else [])
 
 
 def test_a_short_row_is_kept_and_reported(save):

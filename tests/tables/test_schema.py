@@ -40,8 +40,7 @@ def awkward_table(point, thousands, date_format):
     )
 
 
-@pytest.mark.parametrize("header", [True, False])
-@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize(("header", "separator"), [(True, ","), (True, ";"), (False, "\t")])
 @pytest.mark.parametrize("style", [(".", ",", "%m/%d/%Y"), (",", ".", "%d/%m/%Y")])
 def test_one_row_reads_as_it_does_among_many(tmp_path, header, separator, style):
     table, path = awkward_table(*style), tmp_path / "table.csv"

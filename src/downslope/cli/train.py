@@ -38,9 +38,13 @@ def command(
     problem = prepare(table, target, drop, task, **corrections)
     show_problem(problem)
     estimator = MLPClassifier if problem.task == "classification" else MLPRegressor
-    model = estimator(random_state=seed, **({"solver": optimizer} if optimizer else {}))
+    model = estimator(random_state=seed)
+    if optimizer:
+        model.set_params(solver=optimizer)
     with console(stderr=True).status(f"Training on {len(problem.y):,} rows"):
         model.fit(problem.X, problem.y)
     model.save(out)
+    if scores := ", ".join(f"{name} {value:,.5g}" for name, value in model.held_out_scores_.items()):
+        console().print(f"On validation rows: {scores}. These rows guided training; compare gives a test score.")
     console().print(f"Saved the model to {out}. To predict:")
     console().print(" ", shell_line("downslope", "predict", out, "NEW_TABLE", "--out", "predictions.csv"))

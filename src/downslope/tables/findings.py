@@ -48,7 +48,7 @@ def _explained(column: pd.Series, target: np.ndarray, classes: bool) -> float:
         return 1 - np.mean(np.diff(ordered) ** 2) / (2 * target.var())
     shares = np.bincount(target) / len(target)
     changes = np.count_nonzero(np.diff(ordered)) - (len(shares) - 1)  # even sorted classes change that often
-    return 1 - changes / (len(target) * (1 - shares @ shares)) if len(shares) < len(target) / 5 else 0
+    return 1 - changes / (len(target) * (1 - np.sum(shares**2))) if len(shares) < len(target) / 5 else 0
 
 
 def _exact_terms(sample: pd.DataFrame, target: np.ndarray) -> list[Hashable]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -54,7 +54,10 @@ class Corrections:
     kinds: Mapping[Any, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        choices = [("header", self.header, (True, False)), ("decimal", self.decimal, MARKS)]
+        choices: list[tuple[str, object, tuple[object, ...]]] = [
+            ("header", self.header, (True, False)),
+            ("decimal", self.decimal, MARKS),
+        ]
         choices += [("dates", self.dates, ORDERS), *(("A kind", kind, KINDS) for kind in self.kinds.values())]
         for name, value, allowed in choices:
             if value is not None and (value not in allowed or type(value) is not type(allowed[0])):
@@ -143,16 +146,12 @@ class Origin:
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:
-        fields = json.loads(frame.attrs.get("downslope", "{}"))
-        spellings = {name: Spelling(**item) for name, item in fields.pop("spellings", {}).items()}
-        return cls(spellings, **fields)
+        content = json.loads(frame.attrs.get("downslope", "{}"))
+        spellings = {name: Spelling(**item) for name, item in content.pop("spellings", {}).items()}
+        return cls(spellings, **content)
 
     def attach(self, frame: pd.DataFrame) -> None:
-        fields = asdict(self)
-        fields["spellings"] = {
-            name: {key: value for key, value in item.items() if value} for name, item in fields["spellings"].items()
-        }
-        frame.attrs["downslope"] = json.dumps(fields)
+        frame.attrs["downslope"] = json.dumps(self, default=_set_fields)
 
     def spelling(self, name: object) -> Spelling:
         return self.spellings.get(str(name)) or Spelling()
@@ -168,3 +167,7 @@ class Origin:
     @cached_property
     def _conventions(self) -> set[str]:
         return {spelling.convention for spelling in self.spellings.values() if spelling.convention}
+
+
+def _set_fields(record: Origin | Spelling) -> dict[str, Any]:
+    return {item.name: value for item in fields(record) if (value := getattr(record, item.name)) not in (None, [], ())}

@@ -103,10 +103,11 @@ class Schema:
             return self.inputs
         if not width or not self.width or width >= self.width or count > width:
             return range(count)
-        absent = sorted(set(range(self.width)) - set(self.inputs))
         if self.target is not None and width == self.width - 1:
             return [position for position in range(self.width) if position != self.target][:count]
-        if absent and absent[0] < max(self.names, key=lambda name: int(str(name))) and absent[-1] < width:
+        # The absent columns must be the last ones: an unknown target is taken to be last only if that column is unused.
+        last_unused = self.target is None and width == self.width - 1 and width not in self.inputs
+        if self.inputs != tuple(range(len(self.inputs))) and not last_unused:
             raise ValueError(
                 f"The table has {width} columns and no header, and the training table had {self.width}. "
                 "Give it the same columns, with an empty one where there is no value."
@@ -126,10 +127,7 @@ class Schema:
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
         """Rebuild a schema from `to_dict`, refusing one that is incomplete or inconsistent."""
         try:
-            columns = tuple(
-                Column(**{key: tuple(value) if isinstance(value, list) else value for key, value in item.items()})
-                for item in content["columns"]
-            )
+            columns = tuple(Column(**_with_tuples(item)) for item in content["columns"])
             inputs, width, target = tuple(content["inputs"]), content["width"], content["target"]
             schema = cls(columns, dict(content["left_out"]), inputs, width, target, content.get("encoding"))
             sound = (
@@ -146,3 +144,7 @@ class Schema:
         if not sound:
             raise ValueError("The description of the columns is damaged: its names do not agree.")
         return schema
+
+
+def _with_tuples(item: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in item.items()}

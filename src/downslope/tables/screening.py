@@ -85,6 +85,6 @@ def _stands_in(value: float, others: np.ndarray) -> bool:
         prices = np.mean(np.floor(others) % 10 == 9) > 0.5 or np.mean(np.isclose(others % 1, 0.99)) > 0.5
         return nines and not prices and gap > spread * (0.5 if many else 2)
     plain = nines or value % 100 == 0 or (value == -1 and many)
-    if plain and others[0] >= 0:  # the only negative number
+    if plain and others[0] >= 0 and (many or nines):  # the only negative number
         return bool(gap > (1.5 * abs(others[:10][-1] - others[0]) if value == -1 else min(spread, 8)))
-    return bool((plain or many) and gap > spread * (0.5 if nines else 1 if plain else 10))
+    return bool((plain or many) and gap > spread * (0.5 if nines else 1 if plain and many else 10))

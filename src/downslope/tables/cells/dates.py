@@ -65,23 +65,25 @@ class Dates:
         self._iso = _parse(text.where(iso).str.replace(" UTC", "Z"), "ISO8601")
         rest = text[~iso]
         self._rest = rest[rest.str.fullmatch(_OTHER)].str.replace(r"[^A-Za-z\d]+", " ", regex=True).str.strip()
+        self._shapes = _shapes(self._rest)
+        self._by_order: dict[str, np.ndarray] = {}
 
-        day, month = self._read_distinct("dmy"), self._read_distinct("mdy")
-        differ = (day != month) & ~(np.isnat(day) & np.isnat(month))
-        self.convention = _evident_order(day[differ], month[differ]) if differ.any() else None
-        self.ambiguous: str | None = text[differ].iloc[0] if differ.any() else None
-        self.valid = np.append(~np.isnat(month if self.convention == "mdy" else day), False)[self._codes]
+        open_ended = self._rest[self._shapes.str.startswith("n n ")]
+        fields = pc.split_pattern(pa.array(open_ended, pa.string()), " ", max_splits=2)
+        first, second = (pc.list_element(fields, i).cast(pa.int8()).to_numpy() for i in (0, 1))
+        differ = first != second
+        self.convention = _evident_order(first[differ], second[differ])
+        self.ambiguous: str | None = text[open_ended.index[differ.argmax()]] if differ.any() else None
+        self.valid = ~np.isnat(self.read(self.convention))
 
     def read(self, order: str | None) -> np.ndarray:
         """Return the dates, with NaT for every other cell."""
-        return np.append(self._read_distinct(order or "dmy"), np.array("NaT", DATE))[self._codes]
-
-    def _read_distinct(self, order: str) -> np.ndarray:
-        dates = self._iso.copy()
-        if len(self._rest):
-            for format, cells in self._rest.groupby(_shapes(self._rest).map(_FORMATS[order])):
+        order = order or "dmy"
+        if order not in self._by_order:
+            dates = self._by_order[order] = np.append(self._iso, np.array("NaT", DATE))
+            for format, cells in self._rest.groupby(self._shapes.map(_FORMATS[order])):
                 dates[cells.index] = _parse(cells, str(format))
-        return dates
+        return self._by_order[order][self._codes]
 
 
 def _parse(text: pd.Series, format: str) -> np.ndarray:
@@ -93,13 +95,15 @@ def to_naive(dates: pd.Series) -> np.ndarray:
     return pd.to_datetime(dates, utc=True).dt.tz_localize(None).to_numpy(DATE, copy=True)
 
 
-def _evident_order(day_first: np.ndarray, month_first: np.ndarray) -> str | None:
-    failures = np.isnat(day_first).sum(), np.isnat(month_first).sum()
-    if failures[0] != failures[1]:
-        return "dmy" if failures[0] < failures[1] else "mdy"
+def _evident_order(first: np.ndarray, second: np.ndarray) -> str | None:
+    """Return the order that the first two fields of distinct dates show, if they do."""
+    if (first > 31).sum() > len(first) / 10:
+        return "ymd"
+    if (first > 12).sum() != (second > 12).sum():
+        return "dmy" if (first > 12).sum() > (second > 12).sum() else "mdy"
     # Monthly figures: the first of each month, rather than the first twelve days of each January.
-    for order, dates in (("dmy", day_first), ("mdy", month_first)):
-        if len(dates) > 12 and (pd.DatetimeIndex(dates).day == 1).all():
+    for order, days in (("dmy", first), ("mdy", second)):
+        if len(days) > 12 and (days == 1).all():
             return order
     return None
 

@@ -15,7 +15,7 @@ _WITH_COMMA = r"^[+-]?((\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?|,\d+)([eE][+-]?\d+)?$
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPACED = r"^[+-]?\d{1,3}([ '’]\d{3})+([.,]\d+)?$"
 _SYMBOL = r"\s*([A-Z]{0,2}\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł|Kč|元|円)\s*"
-_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\d\s.,%][^\d]{0,11}[23]?)")
+_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*((?:[^\W\d]|[°/])\D{0,11}[23]?)")
 
 
 class Numerals:
@@ -35,7 +35,7 @@ class Numerals:
         parsed = _parse_plain(cells)
         if parsed is None:
             self.unit = _common_unit(cells) if unit is None else unit
-            dollars = _matches(cells[:100], r"^\W*[$£¥]").any()
+            dollars = bool(_matches(cells[:100], r"^\W*[$£¥]").any())
             cells = _undress(cells, self.unit)
             parsed = _parse_plain(cells) or _parse_grouped(cells)
             parsed.shows["."] += dollars and not parsed.shows[","]

@@ -54,7 +54,12 @@ def split_cells(data: bytes, corrections: Corrections, log: Log) -> tuple[pa.Tab
     usual = _commonest(lengths)[0]
     width = max(usual, *lengths[: lengths.index(usual) + 1])  # a header may be longer than most rows
     check_width(width)
-    return _split_quickly(data, dialect, width) or _split_carefully(data, dialect, width, skip), separator
+    # Titles are ragged, so the top of a file is split with care. The rest is usually regular.
+    top = b"".join(islice(io.BytesIO(data), skip + _SAMPLE_ROWS))
+    closed = not quote or top.count(quote.encode()) % 2 == 0
+    if closed and (rest := _split_quickly(data, len(top), dialect, width)):
+        return pa.concat_tables([_split_carefully(top, dialect, width, skip), rest]), separator
+    return _split_carefully(data, dialect, width, skip), separator
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,13 @@ class _Dialect:
         lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(data), "utf-8", errors="ignore", newline="")
         if self.separator == " ":
             lines = (line.replace("\t", " ").strip() for line in lines)
-        quoting = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
-        return csv.reader(lines, delimiter=self.separator, quotechar=self.quote, quoting=quoting, skipinitialspace=True)
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            quotechar=self.quote,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=True,
+        )
 
     def sample(self, head: bytes, skip: int) -> list[list[str]]:
         rows: list[list[str]] = []
@@ -100,14 +110,15 @@ def _find_separator(head: bytes, quote: str | None, skip: int) -> str:
 
     scores = {separator: agreement(separator) for separator in _SEPARATORS}
     best = max(scores, key=scores.__getitem__)
-    # Spaces also occur in a lone column of text, so they count only between numbers.
-    if scores[best] <= 0.5 and agreement(" ") > 0.8 and re.search(rb"\d[ \t]+[-\d.]", head):
+    # Spaces also occur inside text, so they count only between numbers. Aligned columns may mix in tabs.
+    aligned = best == "\t" and re.search(rb"\d  +[-\d.]", head)
+    if (aligned or scores[best] <= 0.5) and agreement(" ") > 0.8 and re.search(rb"\d[ \t]+[-\d.]", head):
         return " "
     return best if scores[best] > 0.2 else ","
 
 
-def _split_quickly(data: bytes, dialect: _Dialect, width: int) -> pa.Table | None:
-    """Split a file with one full row on each line, or return None if it is less regular."""
+def _split_quickly(data: bytes, start: int, dialect: _Dialect, width: int) -> pa.Table | None:
+    """Split the lines from byte `start` if each is one full row, or else return None."""
     separator, quote = dialect.separator, dialect.quote
     if separator == " " or not f"{separator}{quote}".isascii():
         return None
@@ -116,14 +127,14 @@ def _split_quickly(data: bytes, dialect: _Dialect, width: int) -> pa.Table | Non
     names = list(map(str, range(width)))
     try:
         grid = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
+            pa.BufferReader(memoryview(data)[start:]),
             pyarrow.csv.ReadOptions(column_names=names, block_size=2**23),
             pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quote or False, ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid:
         return None
-    return grid if len(grid) == data.count(b"\n") + (not data.endswith(b"\n")) else None
+    return grid if len(grid) == data.count(b"\n", start) + (not data.endswith(b"\n")) else None
 
 
 def _split_carefully(data: bytes, dialect: _Dialect, width: int, skip: int) -> pa.Table:

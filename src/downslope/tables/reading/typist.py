@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from downslope.tables.cells.labels import (
     usual_spellings,
 )
 from downslope.tables.cells.numbers import Numerals, numbers_among
-from downslope.tables.guesses import Corrections, Log, Spelling
+from downslope.tables.guesses import MARKS, ORDERS, Corrections, Log, Spelling
 from downslope.tables.wording import counted, listed, shorten
 
 _CONVENTIONS = {
@@ -59,13 +60,15 @@ class Typist:
         """Return each column typed. Those that settle their own type go first, and inform the rest."""
         typed, waiting = {}, []
         with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow releases the GIL
-            for name, cells, values, examined in pool.map(lambda item: self._examine(*item, kinds), columns):
+            for name, cells, values, examined in pool.map(partial(self._examine, kinds), columns):
                 self.spellings[str(name)].chosen = name in kinds
                 if examined is None or (examined.ambiguous and not examined.convention):
                     waiting.append((name, cells, values, examined))
                 else:
                     self._evident.add(examined.convention or "")
                     typed[name] = self._values(name, cells, values, examined)
+        if self.separator != "," and not self._evident.intersection(MARKS):
+            self._evident |= {item.likely_mark() or "" for *_, item in waiting if isinstance(item, Numerals)}
         for name, cells, values, examined in waiting:
             typed[name] = self._values(name, cells, values, examined) if examined else self._labels(name, cells)
         for (what, flag), names in self._decisions.items():
@@ -73,8 +76,9 @@ class Typist:
         return typed
 
     def _examine(
-        self, name: Hashable, cells: pa.Array, kinds: dict[Hashable, str]
+        self, kinds: dict[Hashable, str], column: tuple[Hashable, pa.Array]
     ) -> tuple[Hashable, pa.Array, pa.Array, Numerals | Dates | None]:
+        name, cells = column
         values = without(cells, self._gaps(GAPS_AMONG_NUMBERS))
         return name, cells, values, _READERS[kinds.get(name)](values)
 
@@ -87,7 +91,7 @@ class Typist:
         known = (self.corrections.dates if dated else self.corrections.decimal) or examined.convention
         if known or not examined.ambiguous:
             return known, False
-        others = self._evident & ({"dmy", "mdy"} if dated else {".", ","})
+        others = self._evident & (set(ORDERS if dated else MARKS))
         assumed = others.pop() if len(others) == 1 else customary(examined, self.separator)
         # 987 beside 12.000 speaks against decimals, whatever the other columns say.
         if isinstance(examined, Numerals) and assumed == examined.ambiguous[-4]:
