@@ -1,9 +1,10 @@
 """What the classifier and the regressor share: the way from a table to a fitted ensemble."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import Tags, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import Tags, check_consistent_length, check_random_state
 
 from downslope.estimators.ensemble import Training
 from downslope.estimators.fitted import Fitted
@@ -12,7 +13,7 @@ from downslope.estimators.model import Model
 from downslope.estimators.model_file import write_model
 from downslope.estimators.parameters import Parameters
 from downslope.estimators.recipes import Recipe
-from downslope.estimators.rows import FEWEST_TO_HOLD_OUT, Rows, condensed, hold_out
+from downslope.estimators.rows import FEWEST_TO_HOLD_OUT, Rows, condensed, hold_out, without_weightless
 from downslope.estimators.scoring import scorer_for
 from downslope.estimators.targets import Target
 from downslope.estimators.threads import workers_for
@@ -60,36 +61,39 @@ class MLP(Fitted, Parameters):
             raise ValueError("X_val and y_val must be given together.")
         previous = getattr(self, "model_", None) if self.warm_start else None
         columns, table = (previous.columns, previous.columns.read(X, self)) if previous else Columns.learn(X, self)
-        every_row = self._rows(table, y, sample_weight, "sample_weight")
-        rows, groups = _with_weight(every_row, groups)
+        given = self._rows(table, y, sample_weight, "sample_weight")
+        rows, groups = without_weightless(given, groups)
         holds_out = self.early_stopping and X_val is None and self.validation_fraction != 0
         if holds_out and groups is None and self.max_iter == "auto":
             rows = condensed(rows)
-        target = previous.target if previous else self._learn_target(every_row.y, rows.y)
-        rows = rows._replace(y=target.encode(rows.y))
-        validation = None
+
+        model = previous or self._new_model(columns, self._learn_target(given.y, rows.y))
+        rows, validation = rows._replace(y=model.target.encode(rows.y)), None
         if X_val is not None:
             validation = self._rows(columns.read(X_val, self), y_val, sample_weight_val, "sample_weight_val")
-            validation = self._reweighted(validation._replace(y=target.encode(validation.y)), rows, target)
-        rows, groups = _with_weight(self._reweighted(rows, rows, target), groups)
+            validation = validation._replace(y=model.target.encode(validation.y))
+            validation = self._reweighted(validation, rows, model.target)
+        rows, groups = without_weightless(self._reweighted(rows, rows, model.target), groups)
+        return self._fit(model, rows, groups, validation, holds_out and len(rows.y) >= FEWEST_TO_HOLD_OUT)
 
-        seed = previous.seed if previous else self._new_seed()
-        holds_out = holds_out and len(rows.y) >= FEWEST_TO_HOLD_OUT
-        if holds_out and self.n_networks == 1:  # set aside now, so that the encoder never sees them
-            for held in self._hold_out(rows, 1, groups, seed):
-                rows, validation = rows.without(held), rows.take(held)
+    def _fit(
+        self, model: Model, rows: Rows, groups: np.ndarray | None, validation: Rows | None, holds_out: bool
+    ) -> Self:
+        """Encode checked rows, divide them into folds, and train."""
+        split = partial(hold_out, rows.y, fraction=self._fraction(len(rows.y)), groups=groups, seed=model.seed)
+        if holds_out and self.n_networks == 1:  # no network trains on these, so the encoder must not see them either
             holds_out = False
-        encoder = previous.encoder if previous else Encoder(self.preprocessing)
-        rows = rows._replace(X=(encoder.transform if previous else encoder.fit_transform)(rows.X, rows.y))
-        if validation is not None:
-            validation = validation._replace(X=encoder.transform(validation.X))
+            for held in split(folds=1):
+                rows, validation = rows.take(np.delete(np.arange(len(rows.y)), held)), rows.take(held)
+        encoder = model.encoder
+        rows = rows._replace(X=(encoder.transform if model.members else encoder.fit_transform)(rows.X, rows.y))
+        validation = validation and validation._replace(X=encoder.transform(validation.X))
 
-        model = previous or Model(columns, encoder, target, [], seed)
         folds = _folds_of(model) or self._folds(len(rows.y), encoder.width)
-        held_out = self._hold_out(rows, folds, groups, seed) if holds_out else []
+        held_out = split(folds=folds) if holds_out else []
         stops = bool(self.early_stopping and (held_out or validation))
         training_rows = len(rows.y) - min(map(len, held_out), default=0)
-        recipes = self._recipes(training_rows, encoder.width, target.outputs, stops)
+        recipes = self._recipes(training_rows, encoder.width, model.target.outputs, stops)
         return self._train(model, recipes, folds, rows, held_out, validation, adapts=self.n_networks == "auto")
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, target: Target | None) -> Self:
@@ -98,8 +102,8 @@ class MLP(Fitted, Parameters):
         columns, table = (model.columns, model.columns.read(X, self)) if model else Columns.learn(X, self)
         rows = self._rows(table, y, sample_weight, "sample_weight")
         if model is None:
-            target = target or self._learn_target(rows.y, rows.y)
-            model = Model(columns, Encoder(self.preprocessing).fit(table), target, [], self._new_seed())
+            model = self._new_model(columns, target or self._learn_target(rows.y, rows.y))
+            model.encoder.fit(table)
         rows = Rows(model.encoder.transform(table), model.target.encode(rows.y), rows.weight)
         recipes = {"main": self._streaming_recipe(model.encoder.width, model.target.outputs)}
         folds = _folds_of(model) or (1 if self.n_networks == "auto" else int(self.n_networks))
@@ -134,11 +138,9 @@ class MLP(Fitted, Parameters):
         check_consistent_length(table, y)
         return Rows(table, y, checked_weights(weight, len(y), weight_name))
 
-    def _hold_out(self, rows: Rows, folds: int, groups: np.ndarray | None, seed: int) -> list[np.ndarray]:
-        return hold_out(rows.y, folds, self._fraction(len(rows.y)), groups, seed)
-
-    def _new_seed(self) -> int:
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+    def _new_model(self, columns: Columns, target: Target) -> Model:
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        return Model(columns, Encoder(self.preprocessing), target, seed)
 
     def _check_layers(self, model: Model) -> None:
         network = model.members[0].network
@@ -148,12 +150,12 @@ class MLP(Fitted, Parameters):
                 "with others. Call fit with warm_start=False to start again."
             )
 
-    def _logits(self, X: Any) -> np.ndarray:
-        return self._model.logits(self._model.columns.read(X, self), workers_for(self.n_jobs))
+    def _predictions(self, X: Any) -> np.ndarray:
+        return self._model.predictions(self._model.columns.read(X, self), workers_for(self.n_jobs))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's prediction, in the labels or units of the training target."""
-        return self._model.target.decode(self._logits(X))
+        return self._model.target.decode(self._predictions(X))
 
     def save(self, path: StrPath) -> None:
         """Write the model to one file of arrays and JSON, which `load` reads."""
@@ -163,17 +165,6 @@ class MLP(Fitted, Parameters):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
-
-
-def _with_weight(rows: Rows, groups: Any) -> tuple[Rows, np.ndarray | None]:
-    """Leave out the rows of weight zero, so that they shape neither the encoding nor the folds."""
-    if groups is not None:
-        groups = column_or_1d(groups)
-        check_consistent_length(rows.y, groups)
-    if rows.weight is None or rows.weight.all():
-        return rows, groups
-    kept = np.flatnonzero(checked_weights(rows.weight, len(rows.y), "sample_weight"))  # type: ignore[arg-type]
-    return rows.take(kept), None if groups is None else groups[kept]
 
 
 def _folds_of(model: Model) -> int:

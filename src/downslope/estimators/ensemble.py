@@ -1,8 +1,10 @@
 """Training an ensemble: several recipes in each of several folds, side by side."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -11,13 +13,10 @@ from downslope.estimators.blending import blend
 from downslope.estimators.member import Member, Scorer
 from downslope.estimators.model import Model
 from downslope.estimators.recipes import Recipe, scout_for
-from downslope.estimators.relevance import relevance
-from downslope.estimators.rows import Rows
+from downslope.estimators.relevance import emphasis, relevance
+from downslope.estimators.rows import Fold, Rows
 from downslope.estimators.threads import map_on_threads
 from downslope.network import History, Network
-
-# Inputs a little larger than the usual unit variance are learned from sooner.
-_GAIN = 1.5
 
 
 @dataclass
@@ -44,88 +43,87 @@ class Training:
 
     def run(self, workers: int) -> None:
         """Train the folds on threads. The result does not depend on how many."""
-        threads, weights = max(1, workers // self.folds), None
+        members, order = self.model.members, list(self.recipes)
+        train_fold = partial(self._train_fold, threads=max(1, workers // self.folds))
         try:
-            judged = map_on_threads(
-                lambda fold: self._train_fold(fold, threads), range(self.folds), workers, self._stop
-            )
-            if self.adapts and (self.held_out or self.validation):
-                weights = dict(zip(self.recipes, self._blend(judged), strict=True))
+            judged = map_on_threads(train_fold, range(self.folds), workers, self._stop)
         finally:
-            self.model.members.sort(key=lambda member: (member.fold, list(self.recipes).index(member.recipe)))
-            if weights or not any(member.weight for member in self.model.members):
-                for member in self.model.members:
-                    member.weight = (
-                        float(weights[member.recipe]) / self.folds if weights else 1 / len(self.model.members)
-                    )
+            members.sort(key=lambda member: (member.fold, order.index(member.recipe)))
+            if not all(any(member.weight for member in fold) for fold in self.model.folds()):
+                sizes = Counter(member.fold for member in members)
+                for member in members:
+                    member.weight = 1 / sizes[member.fold]
+        if self.held_out or self.validation:
+            self._judge(np.concatenate(judged, axis=1))
 
-    def _train_fold(self, fold: int, threads: int) -> list[np.ndarray]:
+    def _train_fold(self, number: int, threads: int) -> list[np.ndarray]:
         """Return each recipe's outputs on the fold's validation rows."""
-        rows, validation = self.rows, self.validation
+        fold = Fold(self.rows, np.arange(len(self.rows.y)), self.validation)
         if self.held_out:
-            held = self.held_out[fold]
-            rows, validation = rows.without(held), rows.take(held)
-        members = {member.recipe: member for member in self.model.members if member.fold == fold}
-        scores = None if members else self._scout(rows, fold, threads)
+            held = self.held_out[number]
+            fold = Fold(self.rows, np.delete(fold.training, held), self.rows.take(held))
+        members = {member.recipe: member for member in self.model.members if member.fold == number}
+        scores = None if members else self._scout(fold, number, threads)
         logits = []
         for index, (name, recipe) in enumerate(self.recipes.items(), 1):
-            seed = self._seed(fold, index)
+            seed = self._seed(number, index)
             if (member := members.get(name)) is None:
-                member = self._new_member(name, recipe, fold, rows, scores, seed)
+                member = self._new_member(name, recipe, fold, number, scores, seed)
                 self.model.members.append(member)
-            first = fold == 0 and index == 1
-            member.fit(recipe, rows, validation, seed, threads, self.scorer, self._reporter(first))
+            after_epoch = self._print_epoch if self.verbose and (number, index) == (0, 1) else self._stopped
+            member.fit(recipe, fold, seed, threads, self.scorer, after_epoch)
             if self._stop.is_set():
                 break
             if self.verbose:
                 best = f", validation loss {min(member.validation_loss):.5g}" if member.validation_loss else ""
-                print(f"Fold {fold + 1} of {self.folds}, {name} network: {member.epochs} epochs{best}")
-            if validation is not None and self.adapts:
-                logits.append(member.logits(validation.X))
+                print(f"Fold {number + 1} of {self.folds}, {name} network: {member.epochs} epochs{best}\n", end="")
+            if fold.validation:
+                logits.append(member.logits(fold.validation.X))
         return logits
 
-    def _scout(self, rows: Rows, fold: int, threads: int) -> np.ndarray | None:
+    def _scout(self, fold: Fold, number: int, threads: int) -> np.ndarray | None:
         """Return each input's relevance. Validation rows play no part, or they would flatter the result."""
-        if not self.adapts or sparse.issparse(rows.X):
+        if not self.adapts or sparse.issparse(fold.rows.X):
             return None
-        recipe, seed = scout_for(len(rows.y)), self._seed(fold, 0)
-        scout = self._new_member("scout", recipe, fold, rows, None, seed)
-        scout.fit(recipe, rows, None, seed, threads, None, self._reporter(False))
-        return relevance(scout.network, scout.inputs(_sample(rows.X)), self.model.encoder.sources, seed)
+        recipe, seed = scout_for(len(fold.training)), self._seed(number, 0)
+        scout = self._new_member("scout", recipe, fold, number, None, seed)
+        scout.fit(recipe, fold._replace(validation=None), seed, threads, None, self._stopped)
+        return relevance(scout.network, scout.inputs(fold.sample()), self.model.encoder.sources, seed)
 
     def _new_member(
-        self, name: str, recipe: Recipe, fold: int, rows: Rows, scores: np.ndarray | None, seed: int
+        self, name: str, recipe: Recipe, fold: Fold, number: int, scores: np.ndarray | None, seed: int
     ) -> Member:
         scale = np.where(self.model.encoder.is_ramp, recipe.ramps, 1.0)
         if scores is not None and recipe.focus:
-            variance = _sample(rows.X).var(axis=0) * scale**2 + 1e-12
-            emphasis = (scores + 1e-4) ** recipe.focus
-            scale *= _GAIN * emphasis / np.sqrt(np.average(emphasis**2, weights=variance))
-        if self.adapts and sparse.issparse(rows.X) and rows.X.nnz:  # a column that is never set would add only noise
-            scale *= np.bincount(rows.X.indices, minlength=len(scale)) > 0
+            scale *= emphasis(scores, recipe.focus, fold.sample() * scale)
+        X = fold.rows.X
+        if self.adapts and sparse.issparse(X) and X.nnz:  # a column that is never set would add only noise
+            scale *= np.bincount(X.indices, minlength=len(scale)) > 0
         network = recipe.network(int(np.count_nonzero(scale)), self.model.target, seed)
-        network.biases[-1][:] = self.model.target.starting_outputs(rows.y, rows.weight)
-        return Member(network, name, fold, None if (scale == 1).all() else scale.astype(np.float32))
+        _, y, weight = fold.rows.targets(fold.training)
+        network.biases[-1][:] = self.model.target.starting_outputs(y, weight)
+        return Member(network, name, number, None if (scale == 1).all() else scale.astype(np.float32))
 
-    def _blend(self, judged: list[list[np.ndarray]]) -> np.ndarray:
-        if self.validation is not None:
-            return blend(np.mean(judged, axis=0), self.validation, self.model.target.loss)
-        held, (_, y, weight) = np.concatenate(self.held_out), self.rows
-        truth = Rows(None, y[held], None if weight is None else weight[held])
-        return blend(np.concatenate(judged, axis=1), truth, self.model.target.loss)
+    def _judge(self, logits: np.ndarray) -> None:
+        """Weigh the recipes, and score their blend, by their outputs on each fold's validation rows in turn."""
+        if self.validation:
+            truth = self.validation.targets(np.tile(np.arange(len(self.validation.y)), self.folds))
+        else:
+            truth = self.rows.targets(np.concatenate(self.held_out))
+        if self.adapts:
+            weights = dict(zip(self.recipes, blend(logits, truth, self.model.target.loss).tolist(), strict=True))
+            for member in self.model.members:
+                member.weight = weights[member.recipe]
+        blended = np.einsum("r,rno->no", [member.weight for member in self.model.folds()[0]], logits)
+        self.model.scores.update(self.model.target.scores(blended, truth.y, truth.weight))
 
     def _seed(self, fold: int, index: int) -> int:
         return int(np.random.SeedSequence([self.model.seed, fold, index]).generate_state(1)[0])
 
-    def _reporter(self, first: bool) -> Callable[[Network, History], bool]:
-        def after_epoch(network: Network, history: History) -> bool:
-            if self.verbose and first:
-                validation = f", validation loss = {history.val_loss[-1]:.8f}" if history.val_loss else ""
-                print(f"Iteration {len(history.loss)}, loss = {history.loss[-1]:.8f}{validation}")
-            return self._stop.is_set()
+    def _stopped(self, network: Network, history: History) -> bool:
+        return self._stop.is_set()
 
-        return after_epoch
-
-
-def _sample(X: np.ndarray) -> np.ndarray:
-    return X[:: 1 + len(X) // 1024]
+    def _print_epoch(self, network: Network, history: History) -> bool:
+        validation = f", validation loss = {history.val_loss[-1]:.8f}" if history.val_loss else ""
+        print(f"Iteration {len(history.loss)}, loss = {history.loss[-1]:.8f}{validation}\n", end="")
+        return self._stop.is_set()

@@ -100,6 +100,14 @@ class Fitted:
         """The highest of those scores."""
         return max(self.members_[0].validation_score, default=None)
 
+    @property
+    def held_out_scores_(self) -> dict[str, float]:
+        """The blend's "accuracy" and "log_loss", or its "rmse", on the rows that it validated on, if any.
+
+        Those rows also chose the epochs and the blend, so this is a guide and not a test score.
+        """
+        return dict(self._model.scores)
+
     def plot_curves(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the training and validation loss by epoch, for each fold's main network, and return the axes."""
         members = [member for member in self.members_ if member.recipe == self.members_[0].recipe]

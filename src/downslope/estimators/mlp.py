@@ -116,12 +116,8 @@ class MLPClassifier(ClassifierMixin, MLP):
     @property
     def classes_(self) -> np.ndarray:
         """The labels, in the order of the columns of `predict_proba`."""
-        return self._classes.classes
-
-    @property
-    def _classes(self) -> Classes:
         assert isinstance(self._model.target, Classes)
-        return self._model.target
+        return self._model.target.classes
 
     def _checked_target(self, y: Any) -> np.ndarray:
         return checked_labels(y)
@@ -156,7 +152,7 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each row's probability of each of `classes_`."""
-        return self._classes.probabilities(self._logits(X))
+        return self._predictions(X)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""

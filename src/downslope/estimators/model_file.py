@@ -38,6 +38,7 @@ def write_model(path: StrPath, model: Model, arguments: dict[str, Any]) -> None:
         "target": _target_to_dict(model.target),
         "members": [_member_to_dict(member) for member in model.members],
         "seed": model.seed,
+        "scores": model.scores,
     }
     write_archive(path, *_FORMAT, content)
 
@@ -51,7 +52,7 @@ def read_model(path: StrPath) -> tuple[Model, dict[str, Any]]:
         columns = Columns(content["columns"], content["schema"] and Schema.from_dict(content["schema"]))
         members = [_member_from_dict(member) for member in content["members"]]
         encoder, target = Encoder.from_dict(content["encoder"]), _target_from_dict(content["target"])
-        model = Model(columns, encoder, target, members, content["seed"])
+        model = Model(columns, encoder, target, content["seed"], members, dict(content["scores"]))
         _check_agreement(model)
         return model, {name: _revived(value) for name, value in content["arguments"].items()}
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
-from downslope.estimators.recipes import ADAMW, SCHEDULES, Recipe, folds_for, fraction_for, recipes_for
+from downslope.estimators.recipes import ADAMW, MUON, SCHEDULES, Recipe, folds_for, fraction_for, recipes_for
 from downslope.network.activations import ACTIVATIONS
 from downslope.rules import Rule, named
 
@@ -108,13 +108,13 @@ class Parameters(BaseEstimator):
         if settings:
             if self.solver == "lbfgs":
                 raise ValueError(f'solver="lbfgs" has no settings, so {nested[0]} cannot be set. Use tol or max_iter.')
-            self.solver = self._rule(ADAMW).replace(**settings)
+            self.solver = (self._rule() or MUON).replace(**settings)
         return self
 
-    def _rule(self, default: Rule) -> Rule:
+    def _rule(self) -> Rule | None:
         if isinstance(self.solver, Rule):
             return self.solver
-        return default if self.solver == "auto" else named(self.solver)
+        return None if self.solver in ("auto", "lbfgs") else named(self.solver)
 
     def _hidden(self) -> tuple[int, ...] | None:
         if isinstance(self.hidden_layer_sizes, str):
@@ -132,7 +132,7 @@ class Parameters(BaseEstimator):
 
     def _recipes(self, rows: int, inputs: int, outputs: int, stops: bool) -> dict[str, Recipe]:
         """Return the recipes by name, the main one first. Without early stopping, a blend cannot be judged."""
-        recipes = recipes_for(rows, inputs, outputs)
+        recipes = recipes_for(rows, inputs, outputs, self._rule(), self._hidden())
         if self.n_networks != "auto" or self.solver == "lbfgs" or not stops:
             recipes = {"main": recipes["main"]}
         if self.max_iter != "auto":
@@ -144,22 +144,19 @@ class Parameters(BaseEstimator):
 
     def _streaming_recipe(self, inputs: int, outputs: int) -> Recipe:
         """Return one epoch at a steady rate, sized for a stream that is longer than any one batch."""
-        main = recipes_for(10_000, inputs, outputs)["main"]
-        recipe = self._pinned(replace(main, rule=_STREAMING_RULE, epochs=1, batch_size=64), stops=False)
+        main = recipes_for(10_000, inputs, outputs, self._rule() or _STREAMING_RULE, self._hidden())["main"]
+        recipe = self._pinned(replace(main, epochs=1, batch_size=64), stops=False)
         return recipe if callable(recipe.schedule) else replace(recipe, schedule="constant")
 
     def _pinned(self, recipe: Recipe, stops: bool) -> Recipe:
-        """Return the recipe with every argument that was given in place of its own."""
-        assert isinstance(recipe.rule, Rule)
-        rule: Any = "lbfgs" if self.solver == "lbfgs" else self._rule(recipe.rule)
+        """Return the recipe with the other arguments in place of its own."""
+        rule: Any = "lbfgs" if self.solver == "lbfgs" else recipe.rule
         if self.learning_rate_init != "auto" and rule != "lbfgs":
             rule = rule.replace(lr=self.learning_rate_init)
         patience: Any = self.n_iter_no_change
         if patience == "auto":
             patience = max(10, recipe.epochs // 3) if stops else np.inf
         given: dict[str, Any] = {"batch_size": self.batch_size, "dropout": self.dropout}
-        if (hidden := self._hidden()) is not None:
-            given["hidden"] = hidden
         return replace(
             recipe,
             rule=rule,

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from downslope import schedules
 from downslope.estimators.targets import Target
 from downslope.network import Network
 from downslope.rules import AdamW, Muon, Rule
-from downslope.settings import Count, Rate, Settings
+from downslope.settings import Rate
 
 SCHEDULES: dict[str, Callable[[float, int], Rate]] = {
     "constant": lambda lr, steps: lr,
@@ -26,6 +27,8 @@ MUON = Muon(lr=2e-2, weight_decay=0.3, momentum=0.9, ns_steps=3, adjust_lr_fn="m
 
 # With more inputs than this, the first layer takes nearly all the time and memory.
 _WIDE = 2000
+_SMALL = 2000
+_HUGE = 200_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Recipe:
     Attributes:
         rule: With its peak rate, which `schedule` then shapes.
         focus: The power of each column's relevance by which its inputs are scaled; 0 treats all alike.
-        ramps: The scale of the inputs that bin a number, beside the number itself; 0 leaves them out.
+        ramps: The scale of the inputs that bin a number, beside the number itself.
         stops: Whether validation decides when to stop, and which epoch to keep. Otherwise the training loss does.
     """
 
@@ -62,32 +65,40 @@ class Recipe:
         return network
 
 
-def recipe_for(rows: int, inputs: int, outputs: int) -> Recipe:
-    """Return the one network that best suits so many training rows: wider for more, and as long as is affordable."""
+def recipes_for(
+    rows: int, inputs: int, outputs: int, rule: Rule | None = None, hidden: tuple[int, ...] | None = None
+) -> dict[str, Recipe]:
+    """Return recipes for so many training rows that fail in different ways, so that a blend suits most tables.
+
+    "main" is wider for more rows, and takes most of the time. "sharp" attends to the few columns that matter most,
+    and to their bins, much as trees do. "linear" is hard to beat on small and noisy tables.
+    A `rule` is for all of them, and `hidden` for all but the last.
+    """
     if inputs > _WIDE:
-        hidden = (64 if inputs < 10 * _WIDE else 32,)
-        return Recipe(hidden, ADAMW.replace(weight_decay=0.1), _epochs(10, rows), _batch_size(rows, 4), dropout=0.1)
+        hidden = (64 if inputs < 10 * _WIDE else 32,) if hidden is None else hidden
+        rule = rule or ADAMW.replace(weight_decay=0.1)
+        return {"main": Recipe(hidden, rule, _epochs(10, rows), _batch_size(rows, 4), dropout=0.1)}
     width = 32 * min(max(round(0.4 * rows**0.25), 2), 5)
-    batch_size = _batch_size(rows, 5)
-    layers = list(pairwise([inputs, width, width, outputs]))
-    # Each of Muon's iterations takes three products, and a batch shares their cost.
-    muon = MUON.ns_steps * sum(2 * min(a, b) ** 2 * (2 * max(a, b) + min(a, b)) for a, b in layers[:-1])
-    flop = 6 * sum(a * b for a, b in layers) + muon / batch_size
-    epochs = min(max(_flop_per_row(rows) / folds_for(rows, inputs) / flop, 16), 80)
-    return Recipe((width, width), MUON, _epochs(epochs, rows), batch_size, dropout=0.03, focus=0.35, ramps=0.5)
-
-
-def recipes_for(rows: int, inputs: int, outputs: int) -> dict[str, Recipe]:
-    """Return recipes that fail in different ways, so that a blend of them suits most tables."""
-    main = recipe_for(rows, inputs, outputs)
-    if inputs > _WIDE:
-        return {"main": main}
-    small = Recipe((64, 64), ADAMW, _epochs(14, rows), _batch_size(rows, 1.5), dropout=0.1)
+    main = _main_recipe(rows, [inputs, *((width, width) if hidden is None else hidden), outputs], rule or MUON)
+    brief = partial(Recipe, epochs=_epochs(14, rows), batch_size=_batch_size(rows, 1.5))
     return {
         "main": main,
-        "sharp": replace(small, focus=0.7, ramps=1.5),
-        "smooth": replace(small, epochs=_epochs(20, rows), focus=0.2, ramps=0.0),
+        "sharp": brief((64, 64) if hidden is None else hidden, rule or ADAMW, dropout=0.1, focus=0.7, ramps=1.5),
+        "linear": brief((), rule or ADAMW.replace(lr=0.03, weight_decay=0.3), focus=0.25, ramps=0.3),
     }
+
+
+def _main_recipe(rows: int, sizes: list[int], rule: Rule) -> Recipe:
+    """Train for as long as a fixed cost per row allows."""
+    layers = [sorted(shape) for shape in pairwise(sizes)]
+    batch_size, flop = _batch_size(rows, 1.5), 6.0 * sum(a * b for a, b in layers)
+    if isinstance(rule, Muon):  # each of its iterations takes three products, whose cost a larger batch shares
+        batch_size = _batch_size(rows, 5)
+        flop += rule.ns_steps * sum(2 * a * a * (a + 2 * b) for a, b in layers[:-1]) / batch_size
+    # A small table spends its time on more folds instead, which gains more there.
+    affordable = (3.5e6 if rows < _SMALL else 10e6) / flop
+    epochs = _epochs(min(max(affordable, 16), 80), rows)
+    return Recipe(tuple(sizes[1:-1]), rule, epochs, batch_size, dropout=0.03, focus=0.35, ramps=0.5)
 
 
 def scout_for(rows: int) -> Recipe:
@@ -98,12 +109,12 @@ def scout_for(rows: int) -> Recipe:
 
 def folds_for(rows: int, inputs: int) -> int:
     """Return how many networks to train from each recipe."""
-    return 2 if inputs > _WIDE or rows > 200_000 else 4
+    return 2 if inputs > _WIDE or rows > _HUGE else 6 if rows < _SMALL else 4
 
 
 def fraction_for(rows: int) -> float:
     """Return the share of the rows that each network holds out: less of a table that has more."""
-    return 1 / min(max(round(0.2 * math.sqrt(rows)), 5), 20)
+    return 1 / min(max(round(0.2 * math.sqrt(rows)), 6), 20)
 
 
 def scheduled(rule: Rule, steps: int, shape: str = "cosine") -> Rule:
@@ -116,21 +127,6 @@ def scheduled(rule: Rule, steps: int, shape: str = "cosine") -> Rule:
 def decay_groups(rule: Rule) -> dict[str, Any] | None:
     """Return the `groups` for `train` that exempt biases from weight decay."""
     return {"biases.*": {"weight_decay": 0.0}} if rule.settings().get("weight_decay") else None
-
-
-class repeating(Settings):
-    """Starts a schedule again every `steps` updates, so that a warm start has a rate to go on with."""
-
-    schedule: Callable[[int], float]
-    steps: Count
-
-    def __call__(self, n: int) -> float:
-        return self.schedule(n % self.steps)
-
-
-def _flop_per_row(rows: int) -> float:
-    """What the main networks may spend. On a small table, more of the time goes on overheads."""
-    return 20e6 if rows < 2000 else 40e6
 
 
 def _batch_size(rows: int, size: float) -> int:

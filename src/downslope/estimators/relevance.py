@@ -4,7 +4,8 @@ import numpy as np
 
 from downslope.network import Network
 
-_PROBE_ROWS = 512
+# Inputs a little larger than the usual unit variance are learned from sooner.
+_GAIN = 1.5
 
 
 def relevance(scout: Network, X: np.ndarray, sources: np.ndarray, seed: int) -> np.ndarray:
@@ -14,7 +15,7 @@ def relevance(scout: Network, X: np.ndarray, sources: np.ndarray, seed: int) -> 
     (Radhakrishnan et al., 2022, arXiv:2212.13881).
     """
     random = np.random.default_rng(seed)
-    X = X[random.permutation(len(X))[:_PROBE_ROWS]]
+    X = random.permutation(X)
     (first, last), bias = scout.weights, scout.biases[0]
     # Random signs make the squared slopes of many outputs add up in one backward pass.
     signs = random.choice(np.float32([-1, 1]), (len(X), last.shape[1]))
@@ -33,3 +34,9 @@ def relevance(scout: Network, X: np.ndarray, sources: np.ndarray, seed: int) -> 
     # A column that never moved among these rows may still matter in the others.
     scores = np.where(known, scores / scores[known].mean(), 1.0)
     return scores[column][np.argsort(order)]
+
+
+def emphasis(scores: np.ndarray, focus: float, X: np.ndarray) -> np.ndarray:
+    """Return a factor for each input, a power of its relevance. The total variance does not depend on `focus`."""
+    factors = (scores + 1e-4) ** focus
+    return _GAIN * factors / np.sqrt(np.average(factors**2, weights=X.var(axis=0) + 1e-12))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils import check_consistent_length, column_or_1d
 
 # With fewer rows than this, those held out would say less than they would have taught.
 FEWEST_TO_HOLD_OUT = 20
@@ -22,11 +23,23 @@ class Rows(NamedTuple):
     def take(self, chosen: np.ndarray) -> "Rows":
         """Return the rows with these numbers."""
         X = self.X.take(chosen) if isinstance(self.X, pd.DataFrame) else self.X[chosen]
-        return Rows(X, self.y[chosen], None if self.weight is None else self.weight[chosen])
+        return self.targets(chosen)._replace(X=X)
 
-    def without(self, chosen: np.ndarray) -> "Rows":
-        """Return the other rows."""
-        return self.take(np.delete(np.arange(len(self.y)), chosen))
+    def targets(self, chosen: np.ndarray) -> "Rows":
+        """Return the same, without the inputs."""
+        return Rows(None, self.y[chosen], None if self.weight is None else self.weight[chosen])
+
+
+class Fold(NamedTuple):
+    """What one network learns from. The training rows are given by number, which saves copying them."""
+
+    rows: Rows
+    training: np.ndarray
+    validation: Rows | None
+
+    def sample(self) -> Any:
+        """Return the inputs of at most about a thousand training rows."""
+        return self.rows.X[self.training[:: 1 + len(self.training) // 1024]]
 
 
 def hold_out(y: np.ndarray, folds: int, fraction: float, groups: np.ndarray | None, seed: int) -> list[np.ndarray]:
@@ -49,6 +62,19 @@ def hold_out(y: np.ndarray, folds: int, fraction: float, groups: np.ndarray | No
     spare = np.bincount(y)[y] > 1 if y.ndim == 1 else True
     held = [np.flatnonzero(((turns + fold) * part % whole < part) & spare) for fold in range(folds)]
     return held if all(0 < len(rows) < len(y) for rows in held) else []
+
+
+def without_weightless(rows: Rows, groups: Any) -> tuple[Rows, np.ndarray | None]:
+    """Leave out the rows of weight zero, and their groups, so that they shape neither the encoding nor the folds."""
+    if groups is not None:
+        groups = column_or_1d(groups, input_name="groups")
+        check_consistent_length(rows.y, groups)
+    if rows.weight is None or rows.weight.all():
+        return rows, groups
+    kept = np.flatnonzero(rows.weight)
+    if not len(kept):
+        raise ValueError("class_weight gives every row a weight of zero.")
+    return rows.take(kept), None if groups is None else groups[kept]
 
 
 def condensed(rows: Rows) -> Rows:

@@ -41,8 +41,11 @@ class _View(BaseEstimator):
     def __init__(self, network: Network, target: Any) -> None:
         self.network, self.target = network, target
 
+    def _predictions(self, X: Any) -> np.ndarray:
+        return self.target.predictions(self.network.logits(X, threads=1).astype(np.float64))
+
     def predict(self, X: Any) -> np.ndarray:
-        return self.target.decode(self.network.logits(X, threads=1))
+        return self.target.decode(self._predictions(X))
 
 
 class _Regressor(RegressorMixin, _View):
@@ -55,4 +58,4 @@ class _Classifier(ClassifierMixin, _View):
         return self.target.classes
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self.target.probabilities(self.network.logits(X, threads=1).astype(np.float64))
+        return self._predictions(X)

@@ -67,6 +67,8 @@ class Classes:
         # A key that matches no class is a slip, unless every class has its weight.
         if np.isnan(weights).any() and np.isfinite(weights).sum() < len(class_weight):
             raise ValueError(f"class_weight has the keys {list(class_weight)}, but the classes are {self.classes}.")
+        if (weights < 0).any() or np.isinf(weights).any():
+            raise ValueError(f"class_weight must be finite and not negative, got {class_weight}.")
         return np.nan_to_num(weights, nan=1.0)
 
     def starting_outputs(self, y: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
@@ -77,7 +79,7 @@ class Classes:
         logits = np.log(counts + 0.5)
         return np.diff(logits) if self.outputs == 1 else logits - logits.mean()
 
-    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+    def predictions(self, logits: np.ndarray) -> np.ndarray:
         """Return a column of probabilities for each class."""
         if self.multilabel:
             return expit(logits)
@@ -85,11 +87,18 @@ class Classes:
             return np.ones_like(logits)
         return expit(logits * [-1, 1]) if self.outputs == 1 else softmax(logits, axis=1)
 
-    def decode(self, logits: np.ndarray) -> np.ndarray:
+    def decode(self, probabilities: np.ndarray) -> np.ndarray:
         """Return the likeliest labels."""
+        return (probabilities > 0.5).astype(int) if self.multilabel else self.classes[probabilities.argmax(axis=1)]
+
+    def scores(self, logits: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> dict[str, float]:
+        """Return the accuracy and the log loss against encoded labels; for `multilabel`, per label."""
+        p = self.predictions(logits)
         if self.multilabel:
-            return (logits > 0).astype(int)
-        return self.classes[self.probabilities(logits).argmax(axis=1)]
+            right, truth = (p > 0.5) == y, np.where(y, p, 1 - p)
+        else:
+            right, truth = (p.argmax(axis=1) == y)[:, None], np.take_along_axis(p, y[:, None], axis=1)
+        return {"accuracy": _mean(right, weight), "log_loss": _mean(-np.log(truth.clip(1e-15)), weight)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,10 +135,19 @@ class Values:
         """Return the mean of encoded values."""
         return np.average(y, axis=0, weights=weight)
 
+    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+        """Return a network's outputs, which need no softmax."""
+        return outputs
+
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """Return values in the target's units: a vector if there is one output."""
         values = outputs * self.scale + self.mean
         return values[:, 0] if self.outputs == 1 else values
+
+    def scores(self, outputs: np.ndarray, y: np.ndarray, weight: np.ndarray | None) -> dict[str, float]:
+        """Return the root mean squared error against encoded values, in the target's units."""
+        errors = np.sqrt(np.average(np.square(outputs - y), axis=0, weights=weight)) * self.scale
+        return {"rmse": float(errors.mean())}
 
 
 Target = Classes | Values
@@ -152,6 +170,10 @@ def without_wild_values(y: np.ndarray) -> np.ndarray:
             )
             column[:] = column.clip(column[~wild].min(), column[~wild].max())
     return columns.reshape(y.shape)
+
+
+def _mean(values: np.ndarray, weight: np.ndarray | None) -> float:
+    return float(np.average(values.mean(axis=1), weights=weight))
 
 
 def _check_columns(y: np.ndarray, expected: tuple[int, ...]) -> None:

@@ -20,6 +20,7 @@ _MOST_BINS = 32
 _MOST_RAMPS = 400
 _MOST_LEVELS = 64
 _MOST_AVERAGES = 8
+_FEWEST_TO_CROSS_FIT = 10
 # Past this many values (1 GiB) in all, columns get fewer bins and levels.
 _COMFORTABLE_VALUES = 2**28
 _SAMPLE_ROWS = 50_000
@@ -67,7 +68,7 @@ class Encoder:
 
         For the training rows themselves, pass `y` to get what `fit_transform` gave.
         """
-        if y is None:
+        if y is None or len(y) < _FEWEST_TO_CROSS_FIT:
             return self._encode(X, None)
         averaged = [(j, c, c.averages.shape[1]) for j, c in self._categories.items() if c.averages.size]
         return self._encode(X, [mean_targets(c.places(X.iloc[:, j]), _targets(y, n))[0] for j, c, n in averaged])
@@ -151,7 +152,7 @@ class Encoder:
                 targets = _targets(y, _MOST_AVERAGES if y.ndim == 2 else min(y.max(), _MOST_AVERAGES))
             for j, dtype in enumerate(X.dtypes):
                 if isinstance(dtype, pd.CategoricalDtype):
-                    most = min(_MOST_LEVELS, max(room, 8))
+                    most = min(_MOST_LEVELS, max(2 * room, 16))
                     self._categories[j], held_out = Categories.learn(X.iloc[:, j], most, targets)
                     averages.append(held_out)
                 elif dtype.kind == "M":

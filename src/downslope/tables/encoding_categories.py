@@ -78,7 +78,7 @@ def mean_targets(places: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, n
     A row's comes from other rows than itself, or a network would learn to read the row's own target in it.
     """
     by_row, by_level = [], []
-    for target in targets.T:
+    for target in targets.T.astype(np.float64):
         encoder = TargetEncoder(target_type="continuous", cv=KFold(_FOLDS, shuffle=True, random_state=0))
         by_row.append(encoder.fit_transform(places[:, None], target))
         by_level.append(np.append(encoder.encodings_[0], encoder.target_mean_))
