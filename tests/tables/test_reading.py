@@ -141,6 +141,7 @@ def test_encodings(save, encoding, words):
         ("city\nNew York\nLos Angeles\nSan Jose\n", ["city"], 3),
         ("  1.5   2.0 7\n 12.5\t3.0 8\n", [0, 1, 2], 2),
         ('18.0   8   307.\t"a b"\n15.0   6   35.\t"c"\n', [0, 1, 2, 3], 2),
+        ("a,,,,,1\n" + "a,1,2,9,4,0\nb,7,1,3,4,1\n" * 2, [0, 1, 2, 3, 4, 5], 5),
         ("1,5;2,5\n3,5;4,25\n", [0, 1], 2),
     ],
 )
@@ -192,6 +193,7 @@ def test_numbers(save, cells, values):
         ["NA", "EU", "APAC"] + ["EU"] * 30,
         ["None", "Mild", "Severe"] + ["Mild"] * 30,
         ["NA", "North", "South"] * 5,
+        ["NA", "None"] * 5,
         list("abcdefABCDEF"),
     ],
 )

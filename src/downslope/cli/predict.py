@@ -9,7 +9,7 @@ from downslope.cli.shared import check_output, console, show_notes, table_option
 
 
 @click.command()
-@click.argument("model", type=click.Path(exists=True, dir_okay=False))
+@click.argument("model")
 @click.option("--out", required=True, metavar="CSV", help="The file to write.")
 @click.option("--carry", "--keep", multiple=True, metavar="COL", help="A column to copy to the output, such as an id.")
 @table_options
@@ -45,8 +45,9 @@ def _results(estimator: Any, inputs: Any) -> dict[str, Any]:
     """Return the output's columns. A model of several outputs or labels has a prediction for each."""
     if not hasattr(estimator, "classes_"):
         return _by_output(estimator.predict(inputs))
-    probabilities = zip(estimator.classes_, estimator.predict_proba(inputs).T, strict=True)
-    return _by_output(estimator.predict(inputs)) | {f"probability_{label}": p for label, p in probabilities}
+    classes, probabilities = estimator.classes_, estimator.predict_proba(inputs)
+    labels = estimator.model_.target.decode(probabilities)  # `predict` would run the networks again
+    return _by_output(labels) | {f"probability_{label}": p for label, p in zip(classes, probabilities.T, strict=True)}
 
 
 def _by_output(predictions: Any) -> dict[str, Any]:

@@ -52,8 +52,8 @@ def is_label(word: str, counts: Mapping[str, int], gap_words: Collection[str]) -
     if word.lower() == "none":
         return True
     # A class is about as common as its peers, where a gap is rarer.
-    share = counts[word] / sum(counts.values())
-    return 0 < len(peers) <= 20 and max(0.6 / (len(peers) + 1), 0.15) <= share <= 0.7
+    share, labels = counts[word] / sum(counts.values()), len(counts.keys() - GAPS)
+    return 1 < labels <= 20 and max(0.6 / labels, 0.15) <= share <= 0.7
 
 
 def usual_spellings(counts: Mapping[str, int], cased: bool) -> dict[str, str]:

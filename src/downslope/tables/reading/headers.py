@@ -28,7 +28,7 @@ def find_start(rows: list[Row], corrections: Corrections, names: Sequence[Hashab
             return matches.index(max(matches)), True
 
     values, usual = _value_columns(rows), median(map(_size, rows))
-    wide = [i for i, row in enumerate(top) if not _is_title(row, usual)] or [0]
+    wide = [i for i, row in enumerate(top) if not _is_title(row, rows[i + 1 :], usual)] or [0]
     headers = []
     for i in wide:
         if _names_values(rows[i], values, rows[i + 1 :]):
@@ -45,10 +45,12 @@ def find_start(rows: list[Row], corrections: Corrections, names: Sequence[Hashab
     return wide[0], not has_values and _stands_apart(rows[wide[0]], rows[wide[0] + 1 :])
 
 
-def _is_title(row: Row, usual: float) -> bool:
+def _is_title(row: Row, below: list[Row], usual: float) -> bool:
     first = next(filter(None, row))
     if _size(row) < usual and (first.startswith(("# ", "```", "sep=")) or first.endswith((":", "："))):
         return True
+    if any(other[row.index(first)] == first and _size(other) >= usual for other in below):
+        return False  # a label, in a row with many gaps
     narrow = _size(row) <= usual / 2 and (usual > 2 or bool(row[0]))  # pandas leaves its index unnamed
     return narrow and sum(bool(_VALUE.fullmatch(cell)) for cell in row) <= 1 and _is_word(first)
 

@@ -39,7 +39,9 @@ def find_body(grid: pa.Table, corrections: Corrections, log: Log, names: Sequenc
     header = head[start] if has_header else None
     where = f"row {rows[start] + 1}" if has_header else "none, so columns go by position from 0"
     log.guess("header", where, "--no-header" if has_header else "--header")
-    if start:
+    if start and not has_header:
+        log.note(f"Left out {_quoted(head[0])} as a title, with no header under it. If it is not, pass --skip 0.")
+    elif start:
         log.guess("title", f"{counted(rows[start], 'row')} skipped, from {_quoted(head[0])}", "--skip")
     header_is_short = has_header and not columns[-1][int(rows[start])].is_valid
     if has_header and holds_units(head[start + 1 :]):
