@@ -8,6 +8,10 @@ FOLDER holds the tables, and a tasks.json that gives each one's file, target and
 
 import argparse
 import json
+import subprocess
+import sys
+import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -27,6 +31,28 @@ from downslope.tables import pose, prepare
 
 ROWS = 3000
 TABLES = ["letterdata.csv", "housing.csv", "bank-additional.csv", "Faults.csv", "ENB2012_data.xlsx"]
+
+
+# The command, with a clock around every call from Python into a kernel.
+TIMED_COMMAND = """
+import json, time
+from downslope.cli import main
+from downslope.kernels import compiling
+
+calls, entry_point = [], compiling.entry_point
+
+def timed(*key):
+    def call(*arguments, kernel=entry_point(*key)):
+        start, processor = time.perf_counter(), time.thread_time()
+        result = kernel(*arguments)
+        calls.append((start, time.perf_counter(), time.thread_time() - processor))
+        return result
+    return call
+
+compiling.entry_point = timed
+main(standalone_mode=False)
+print(json.dumps([time.process_time(), calls]))
+"""
 
 
 class OffsetMomentum(Momentum):
@@ -62,24 +88,48 @@ def errors(problem, seeds, journal, n_jobs):
     return len(rows), *(f"{counts[name]} of {seeds}" for name in RIVALS)
 
 
+def timing(name, *words):
+    """Run a default comparison in a fresh process. Return its seconds, and the kernels' shares of them."""
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        command = [sys.executable, "-c", TIMED_COMMAND, "compare", *map(str, words), "--out", out]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+        seconds = time.perf_counter() - start
+        method = json.loads(Path(out, "results.json").read_text())["method"]
+    processor, calls = json.loads(printed.splitlines()[-1])
+    starts, stops, kernels = np.array(sorted(calls)).T
+    covered = np.maximum.accumulate(stops)
+    running = (covered - np.maximum(starts, np.r_[0, covered[:-1]])).sum()
+    rows = method["development_rows"] + method["test_rows"]
+    return name, rows, method["runs"], seconds, f"{running / seconds:.0%}", f"{kernels.sum() / processor:.0%}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["errors", "time"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--tables", nargs="+")
+    parser.add_argument("--tables", nargs="*", default=TABLES)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--jobs", type=int, default=-1)
     parser.add_argument("--journal", help="a file that keeps finished runs, so that more seeds can be added later")
     options = parser.parse_args()
     tasks = {task["file"]: task for task in json.loads((options.folder / "tasks.json").read_text("utf-8"))}
-    journal = Journal(options.journal)
-    problems = (
-        prepare(options.folder / name, tasks[name]["target"], tasks[name]["drop"]) for name in options.tables or TABLES
-    )
-    print_table(
-        ["Table", "Rows", "Twins separated", "Offset twins separated", "Handicapped ranked out"],
-        ((each.table.name, *errors(each, options.seeds, journal, options.jobs)) for each in problems),
-    )
+    chosen = [(options.folder / name, tasks[name]["target"], tasks[name]["drop"]) for name in options.tables]
+    if options.what == "errors":
+        journal = Journal(options.journal)
+        print_table(
+            ["Table", "Rows", "Twins separated", "Offset twins separated", "Handicapped ranked out"],
+            ((task[0].name, *errors(prepare(*task), options.seeds, journal, options.jobs)) for task in chosen),
+        )
+    else:
+        commands = [("digits (the demo)", "digits")] + [
+            (path.name, path, "--target", target, *(f"--drop={column}" for column in drop))
+            for path, target, drop in chosen
+        ]
+        print_table(
+            ["Table", "Rows", "Runs", "Seconds", "Time with a kernel running", "Processor time in kernels"],
+            (timing(*command) for command in commands),
+        )
 
 
 if __name__ == "__main__":

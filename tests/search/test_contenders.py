@@ -17,14 +17,14 @@ def test_labels_say_what_sets_contenders_apart():
 
 def test_only_the_rate_and_the_decay_are_searched():
     rule = ds.Adam(lr=0.5, betas=(0.5, 0.6), eps=1e-3, amsgrad=True)
-    setting = Contender(rule).setting_at(Point(1, 2), epochs=10, batches=10)
+    setting = Contender(rule).setting_at(Point(1, 2), rows=4000, epochs=10, batches=10)
     assert setting.rule == rule.replace(lr=0.03, weight_decay=1e-3)
-    assert Contender(rule).setting_at(None, epochs=10, batches=10).rule == rule
+    assert Contender(rule).setting_at(None, rows=4000, epochs=10, batches=10).rule == rule
 
 
 def test_a_users_schedule_keeps_its_shape():
     given = ds.schedules.per_epoch(ds.schedules.exponential(0.5, 0.5))
-    setting = Contender(ds.SGD(lr=given)).setting_at(Point(0, 0), epochs=4, batches=10)
+    setting = Contender(ds.SGD(lr=given)).setting_at(Point(0, 0), rows=4000, epochs=4, batches=10)
     lr = ds.schedules.with_epoch_length(setting.rule.lr, 10)
     assert [lr(0), lr(10), lr(39)] == pytest.approx([setting.lr, setting.lr / 2, setting.lr / 8])
 
@@ -33,7 +33,7 @@ def test_a_rule_without_weight_decay_is_given_a_penalty_instead():
     class Plain(ds.Rule):
         lr: float = 0.01
 
-    assert Contender(Plain()).setting_at(Point(0, 2), epochs=10, batches=10).l2 == 1e-3
+    assert Contender(Plain()).setting_at(Point(0, 2), rows=4000, epochs=10, batches=10).l2 == 1e-3
 
 
 @pytest.mark.parametrize(

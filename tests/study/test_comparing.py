@@ -23,7 +23,7 @@ def test_the_table_is_ranked_and_every_contender_had_the_same_trials(study):
     sgd, adam = (runs[["stage", "split"]].to_numpy().tolist() for _, runs in study.trials.groupby("label"))
     assert sgd == adam
     splits = study.trials.groupby("stage")["split"].agg(set)
-    assert not splits["search"] & splits["rerun"]
+    assert not (splits["search"] | splits["playoff"]) & splits["rerun"]
 
 
 def test_the_score_is_the_models_own_in_the_users_units(sales, study):

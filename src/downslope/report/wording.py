@@ -74,17 +74,18 @@ def _ranking(results: Results) -> str:
     loss = METRICS[results["loss"]]
     level = [row["label"] for row in others if row["label"] in results["tied"]]
     behind = sorted((row for row in others if row["label"] not in level), key=lambda row: row["ratio"])
-    text = f"With each tuned, {best['label']} has the lowest validation {loss}"
-    if not others:
-        return f"Once tuned, its validation {loss} is {number(best['loss'])}."
-    text += f", but it cannot be told apart from {listing(level)}." if level else "."
+    if others:
+        text = f"With each tuned, {best['label']} has the lowest validation {loss}"
+        text += f", but it cannot be told apart from {listing(level)}." if level else "."
+    else:
+        text = f"Once tuned, its validation {loss} is {number(best['loss'])}."
     if len(behind) == 1:
         text += f" {behind[0]['label']} is clearly behind ({excess(behind[0]['ratio'])})."
     elif behind:
         first, last = (f"{row['label']} ({excess(row['ratio'])})" for row in (behind[0], behind[-1]))
         text += f" The other {len(behind)} are clearly behind, from {first} to {last}."
     if unstable := [row["label"] for row in results["ranking"] if row["diverged"]]:
-        text += f" Some reruns of {listing(unstable)} diverged."
+        text += f" There were reruns that diverged, for {listing(unstable)}."
     return text
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -43,5 +44,5 @@ def baseline_predictions(data: Dataset) -> dict[str, np.ndarray]:
 def probabilities(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
     """Return a column for each of `classes`, of zeros for one that the model has never seen."""
     result = np.zeros((len(X), len(classes)))
-    result[:, np.searchsorted(classes, model.classes_)] = model.predict_proba(X)
+    result[:, pd.Index(classes).get_indexer(model.classes_)] = model.predict_proba(X)
     return result

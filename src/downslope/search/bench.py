@@ -60,7 +60,7 @@ class Bench:
     def setting(self, label: str, point: Point | None) -> Setting:
         """Return a contender's setting at a point of the search, before its schedule is applied."""
         contender = self.contenders[label]
-        return contender.setting_at(point, self.plan.epochs, self.plan.batches(contender))
+        return contender.setting_at(point, self.plan.train_rows, self.plan.epochs, self.plan.batches(contender))
 
     def run(self, trial: Trial) -> Outcome:
         """Train one network on one core, as the estimators would start and schedule it."""

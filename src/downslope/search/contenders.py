@@ -44,7 +44,7 @@ class Contender:
         """Return the size of a batch when training on `rows` rows."""
         return rows if self.batch_size == "full" else min(self.batch_size or usual, rows)
 
-    def setting_at(self, point: Point | None, epochs: int, batches: int) -> Setting:
+    def setting_at(self, point: Point | None, rows: int, epochs: int, batches: int) -> Setting:
         """Return the setting at a point of the search, for a run of this length; for `None`, the rule as given."""
         rule, steps = self.rule, epochs * batches
         own_decay = rule.settings().get("weight_decay")
@@ -55,9 +55,9 @@ class Contender:
         rate = _rounded(rule.typical_lr * 10**point.rate)
         # A schedule of the user's keeps its shape.
         rule = rule.replace(lr=schedules.scaled(rule.lr, rate / (peak or 1)) if callable(rule.lr) else rate)
-        # Decoupled decay acts through rate × decay × steps. Searching that product keeps the axes independent.
-        decay = 4 ** (point.decay - 1) / (rate * steps) if rule.decoupled else 10 ** (point.decay - 5)
-        decay = _rounded(decay) if point.decay else 0.0
+        # Decoupled decay acts through rate × decay × steps, and a penalty is a prior that the rows outweigh.
+        unit = 1 / (rate * steps) if rule.decoupled else 1 / rows
+        decay = _rounded(unit * 4 ** (point.decay - 1)) if point.decay else 0.0
         if own_decay is None:
             return Setting(rule, rate, decay, l2=decay)
         return Setting(rule.replace(weight_decay=decay), rate, decay, l2=0.0)

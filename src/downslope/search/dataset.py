@@ -1,12 +1,13 @@
 """A problem's rows as a comparison uses them: divided, and encoded afresh for each split."""
 
+import warnings
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from downslope.estimators.targets import Classes, Target, Values
+from downslope.estimators.targets import Classes, Target, Values, without_wild_values
 from downslope.search.splits import Split, Splitter, related_rows
 from downslope.tables import Problem
 from downslope.tables.encoding import Encoder, Treatment
@@ -30,7 +31,7 @@ class Dataset:
 
     Attributes:
         features: The columns in use.
-        y: Class numbers, or values.
+        y: Class numbers, or values. A wild value is pulled in, except in the test rows.
         classes: The labels that the numbers stand for, or `None` in regression.
         splitter: Deals out the rows.
         test: The development rows, which every choice is made on, and the test rows.
@@ -52,7 +53,12 @@ class Dataset:
         else:
             y, classes = problem.y.to_numpy(np.float64), None
         splitter = Splitter(y, classes is not None, related_rows(features, groups), times, seed)
-        return cls(features, y, classes, splitter, splitter.test_split())
+        test = splitter.test_split()
+        if classes is None:
+            y = y.copy()
+            with warnings.catch_warnings(action="ignore"):  # the final model does the same, and says so
+                y[test.train] = without_wild_values(y[test.train])
+        return cls(features, y, classes, splitter, test)
 
     def validation_split(self, number: int, limit: int | None = None) -> Split:
         """Return a split of the development rows, or of a sample of `limit` of them."""

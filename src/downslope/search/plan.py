@@ -7,6 +7,7 @@ from statistics import fmean
 
 from downslope.search.contenders import Contender
 from downslope.search.splits import FOLDS
+from downslope.search.tuning import FINALISTS
 
 # What training costs on one ordinary core, in seconds.
 _PER_WEIGHT_AND_ROW = 1.0e-10
@@ -26,6 +27,7 @@ class Plan:
         epochs: The length of every run.
         settings: How many the search tries.
         search_splits: How many splits each setting is tried on.
+        playoff_splits: How many splits, those included, its best few settings are tried on.
         repeats: How many fresh splits the best setting is rerun on.
     """
 
@@ -34,6 +36,7 @@ class Plan:
     epochs: int
     settings: int
     search_splits: int
+    playoff_splits: int
     repeats: int
 
     @property
@@ -53,8 +56,12 @@ class Plan:
         return max(2, self.repeats // 3)
 
     @property
+    def tuning_runs(self) -> int:
+        return self.settings * self.search_splits + FINALISTS * (self.playoff_splits - self.search_splits)
+
+    @property
     def runs(self) -> int:
-        return self.settings * self.search_splits + self.repeats + self.untuned_repeats
+        return self.tuning_runs + self.repeats + self.untuned_repeats
 
     def batches(self, contender: Contender) -> int:
         """Return the number of updates in one of a contender's epochs."""
@@ -63,30 +70,31 @@ class Plan:
 
 # Each rung costs more than the last, and spends it where it does most good: size and certainty in turn.
 _LADDER = [
-    #    rows, width, epochs, settings, search splits, repeats
-    Plan(500, 32, 10, 10, 1, 5),
-    Plan(1000, 32, 15, 12, 1, 10),
-    Plan(2000, 32, 20, 14, 1, 10),
-    Plan(2000, 64, 20, 14, 1, 10),
-    Plan(4000, 64, 20, 14, 1, 10),
-    Plan(6000, 64, 20, 14, 1, 10),
-    Plan(10_000, 64, 20, 14, 1, 10),
-    Plan(16_000, 64, 20, 14, 1, 10),
-    Plan(16_000, 64, 25, 14, 1, 15),
-    Plan(16_000, 64, 30, 14, 2, 15),
-    Plan(25_000, 64, 40, 16, 2, 20),
-    Plan(25_000, 128, 40, 16, 2, 20),
-    Plan(40_000, 128, 40, 18, 3, 25),
-    Plan(80_000, 128, 40, 18, 4, 30),
-    Plan(160_000, 128, 60, 20, 5, 40),
-    Plan(320_000, 256, 60, 20, 5, 50),
-    Plan(1_000_000, 256, 80, 24, 5, 60),
+    # rows, width, epochs, settings, search splits, playoff splits, repeats
+    Plan(500, 32, 10, 10, 1, 2, 5),
+    Plan(1000, 32, 15, 10, 1, 2, 10),
+    Plan(2000, 32, 20, 12, 1, 2, 10),
+    Plan(2000, 64, 20, 12, 1, 2, 10),
+    Plan(4000, 64, 20, 12, 1, 3, 10),
+    Plan(6000, 64, 20, 12, 1, 3, 10),
+    Plan(10_000, 64, 20, 12, 1, 3, 10),
+    Plan(16_000, 64, 20, 12, 1, 3, 10),
+    Plan(16_000, 64, 20, 12, 1, 3, 15),
+    Plan(16_000, 64, 20, 12, 1, 5, 15),
+    Plan(16_000, 64, 20, 12, 2, 5, 15),
+    Plan(25_000, 64, 30, 14, 2, 5, 20),
+    Plan(25_000, 128, 40, 14, 2, 5, 20),
+    Plan(40_000, 128, 40, 16, 3, 5, 25),
+    Plan(80_000, 128, 40, 18, 3, 5, 30),
+    Plan(160_000, 128, 60, 20, 4, 5, 40),
+    Plan(320_000, 256, 60, 20, 4, 5, 50),
+    Plan(1_000_000, 256, 80, 24, 4, 5, 60),
 ]
 
 
 def default_budget(rows: int, contenders: int) -> float:
     """Return the seconds to spend unless told: up to 5 for each contender, reached at 20,000 rows."""
-    return contenders * 5 * min(1, rows / 20_000) ** 0.6
+    return contenders * 5 * min(1, rows / 20_000) ** 0.7
 
 
 def plan_for(budget: float, rows: int, inputs: int, outputs: int, contenders: Collection[Contender]) -> Plan:

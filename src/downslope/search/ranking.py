@@ -8,7 +8,7 @@ from scipy.stats import gmean
 from downslope.search.bench import Trial
 from downslope.search.statistics import over_repeats, paired_ratio
 from downslope.search.tournament import Tournament
-from downslope.search.tuning import Point, best_point, rate_at_edge
+from downslope.search.tuning import Point, at_edge
 
 # A search lands near the best setting, not on it, and reruns repeat its luck: a smaller gap says nothing of the rule.
 MARGIN = 0.01
@@ -17,11 +17,9 @@ _GOAL_SLACK = 1.02
 
 def rank(tournament: Tournament) -> dict[str, Any]:
     """Return the contenders best first, with the best label, those tied with it, and the loss they raced to."""
-    bench, outcomes = tournament.bench, tournament.outcomes
+    bench, outcomes, overlap = tournament.bench, tournament.outcomes, tournament.overlap
     reruns = {label: [outcomes[trial] for trial in tournament.reruns(label)] for label in bench.contenders}
     curves = {label: np.array([run.curve for run in runs]) for label, runs in reruns.items()}
-    splits = [bench.data.validation_split(number, bench.plan.rows) for number in tournament.rerun_splits]
-    overlap = float(np.mean([len(split.held) / len(split.train) for split in splits]))
     losses = {label: over_repeats(np.log(curves[label][:, -1]), overlap).exp() for label in curves}
     order = sorted(losses, key=lambda label: losses[label].value)
     lowest = np.min([curve[:, -1] for curve in curves.values()], axis=0)
@@ -38,14 +36,14 @@ def rank(tournament: Tournament) -> dict[str, Any]:
             {
                 "label": label,
                 **dict(zip(("loss", "low", "high"), losses[label], strict=True)),
-                **_setting(tournament, label, best_point(search)),
+                **_setting(tournament, label, tournament.chosen[label]),
                 "seconds": seconds,
                 "seconds_to_goal": seconds * (int(reached[0]) + 1) / bench.plan.epochs if reached.size else None,
                 "untuned": _untuned(tournament, label, lowest),
                 **dict(zip(("ratio", "ratio_low", "ratio_high"), ratio, strict=True)),
                 "tied": ratio.low <= 1 or ratio.value < 1 + MARGIN,
                 "diverged": sum(run.diverged for run in reruns[label]),
-                "at_edge": rate_at_edge(search),
+                "at_edge": at_edge(tournament.chosen[label], search),
                 "ratios": (finals / leaders).tolist(),
                 "curve": np.quantile(curves[label], [0.1, 0.5, 0.9], axis=0).tolist(),
                 "search": [_searched(tournament, label, point) for point in search],
@@ -74,7 +72,9 @@ def trial_records(tournament: Tournament) -> list[dict[str, Any]]:
 def _stage(tournament: Tournament, trial: Trial) -> str:
     if trial.point is None:
         return "untuned"
-    return "rerun" if trial.split in tournament.rerun_splits else "search"
+    if trial.split in tournament.rerun_splits:
+        return "rerun"
+    return "search" if trial.split < tournament.bench.plan.search_splits else "playoff"
 
 
 def _setting(tournament: Tournament, label: str, point: Point | None) -> dict[str, float]:

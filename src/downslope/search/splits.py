@@ -149,4 +149,6 @@ class Splitter:
                 "Too few rows come before the ones held out: most share one time, or have a later duplicate. "
                 "Give a finer time, or do not split by time."
             )
+        if self.classify and np.ptp(self.target[train]) == 0:
+            raise ValueError("The earlier rows all have one class, so a split by time has nothing to learn from.")
         return Split(train, held)

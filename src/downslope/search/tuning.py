@@ -1,12 +1,13 @@
 """Where to try next: a search along one axis at a time, which steps outwards while the best trial is at an edge."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import count, islice
 from typing import NamedTuple
 
 RATE_STEP = 0.5
 DECAY_STEP = 1.0
+FINALISTS = 4
 
 
 class Point(NamedTuple):
@@ -14,7 +15,7 @@ class Point(NamedTuple):
 
     Attributes:
         rate: Powers of ten above the rate that the search starts from.
-        decay: 0 for no weight decay; 1 is mild, 2 moderate and 3 strong.
+        decay: 0 for no weight decay; 1 is a moderate one, and each level after it is four times as strong.
     """
 
     rate: float
@@ -33,10 +34,10 @@ def round_sizes(trials: int) -> list[int]:
     return sizes
 
 
-def best_point(losses: Mapping[Point, float]) -> Point:
-    """Return the point of lowest loss, where a trial that diverged has an infinite one.
+def ranked(losses: Mapping[Point, float]) -> list[Point]:
+    """Return the points from the lowest loss up, where a trial that diverged has an infinite one.
 
-    A rate just short of one that diverged is passed over, since on another seed it is likely to diverge too.
+    A rate just short of one that diverged goes last, since on another seed it is likely to diverge too.
     """
     cliffs = [point.rate for point, loss in losses.items() if loss == math.inf]
 
@@ -45,23 +46,34 @@ def best_point(losses: Mapping[Point, float]) -> Point:
         # Among equals, stay near the usual rate; if all diverged, head down.
         return risky, losses[point], point.rate if risky else abs(point.rate), point.decay
 
-    return min(losses, key=merit)
+    return sorted(losses, key=merit)
 
 
-def rate_at_edge(losses: Mapping[Point, float]) -> bool:
-    """Return whether the best rate is the lowest or the highest one tried."""
-    rates = [point.rate for point in losses]
-    return best_point(losses).rate in (min(rates), max(rates))
+def at_edge(point: Point, tried: Collection[Point]) -> bool:
+    """Return whether the point's rate is the lowest or the highest one tried."""
+    return point.rate in (min(tried).rate, max(tried).rate)
+
+
+def finalists(losses: Mapping[Point, float]) -> list[Point]:
+    """Return the best few points that really differ, for more splits to choose among."""
+    chosen: list[Point] = []
+    spare: list[Point] = []
+    for point in ranked(losses):
+        alike = any(
+            abs(point.rate - other.rate) < RATE_STEP / 2 and abs(point.decay - other.decay) < DECAY_STEP
+            for other in chosen
+        )
+        (spare if alike or (chosen and at_edge(point, losses)) else chosen).append(point)
+    return (chosen + spare)[:FINALISTS]
 
 
 def propose(losses: Mapping[Point, float], size: int) -> list[Point]:
     """Return the next `size` points to try, given the loss at every point so far."""
     if not losses:
         return list(FIRST_SCAN)
-    best = best_point(losses)
-    rates = {point.rate for point in losses}
-    if rate_at_edge(losses):
-        stride = RATE_STEP if best.rate == max(rates) else -RATE_STEP
+    best = ranked(losses)[0]
+    if at_edge(best, losses):
+        stride = RATE_STEP if best.rate == max(losses).rate else -RATE_STEP
         return [best._replace(rate=best.rate + stride * (1 + 2 * step)) for step in range(size)]
 
     # The axis on which the best point is less tightly hemmed in has more to give.

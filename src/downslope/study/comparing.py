@@ -17,6 +17,7 @@ from downslope.search.journal import Journal
 from downslope.search.plan import default_budget, plan_for
 from downslope.search.ranking import MARGIN, rank, trial_records
 from downslope.search.tournament import Tournament
+from downslope.search.tuning import FINALISTS
 from downslope.search.workers import workers
 from downslope.settings import Count, Positive, Whole, require
 from downslope.storage import StrPath
@@ -127,7 +128,9 @@ def _posed(X: Any, y: Any, task: str | None, groups: Any, time: Any) -> tuple[Pr
         return problem, groups, None
 
     times = _ranks_in_time(_per_row(time, size, "time").iloc[problem.rows])
-    if not (known := ~np.isnan(times)).all():
+    if not (known := ~np.isnan(times)).any():
+        raise ValueError("No row has a time. Give a column of dates or numbers.")
+    if not known.all():
         notes = [*problem.notes, f"Set aside {counted(np.sum(~known), 'row')} with no time."]
         problem = replace(problem, X=problem.X[known], y=problem.y[known], rows=problem.rows[known], notes=notes)
     return problem, None, times[known]
@@ -169,6 +172,8 @@ def _method(tournament: Tournament) -> dict[str, Any]:
         "schedule": DEFAULT_SCHEDULE,
         "settings": plan.settings,
         "search_splits": plan.search_splits,
+        "finalists": FINALISTS,
+        "playoff_splits": plan.playoff_splits,
         "repeats": plan.repeats,
         "margin": MARGIN,
         "runs": len(tournament.outcomes),

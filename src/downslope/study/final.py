@@ -15,12 +15,12 @@ from downslope.search.dataset import Dataset
 from downslope.search.scoring import errors, scores, validation_loss
 from downslope.search.splits import FOLDS
 from downslope.search.tournament import Tournament
-from downslope.search.tuning import best_point
 from downslope.tables import Problem
 
 Model = MLPClassifier | MLPRegressor
 
-_CHOICE_ROWS = 2000
+# The least samples that the choice of model is split from, and trained on.
+_CHOICE_ROWS, _CHOICE_TRAIN_ROWS = 25_000, 8000
 
 
 def finish(problem: Problem, tournament: Tournament, best: str, n_jobs: int) -> tuple[Model, dict[str, Any]]:
@@ -35,9 +35,9 @@ def finish(problem: Problem, tournament: Tournament, best: str, n_jobs: int) -> 
     candidates = {"default": kind(**shared), "tuned": kind(**arguments, **shared)}
 
     unused = FOLDS * -(-tournament.rerun_splits.stop // FOLDS)
-    train, held = data.validation_split(unused, plan.rows)
+    train, held = data.validation_split(unused, max(_CHOICE_ROWS, plan.rows))
     # Two more full fits would take as long as the whole search.
-    train = data.splitter.sample(train, max(_CHOICE_ROWS, plan.rows // 4), np.random.default_rng(data.splitter.seed))
+    train = data.splitter.sample(train, max(_CHOICE_TRAIN_ROWS, plan.rows // 2), np.random.default_rng(unused))
     losses: dict[str, float | None] = dict.fromkeys(candidates)
     for name, candidate in candidates.items():
         try:
@@ -58,7 +58,7 @@ def finish(problem: Problem, tournament: Tournament, best: str, n_jobs: int) -> 
 
 def _winning_arguments(tournament: Tournament, best: str) -> dict[str, Any]:
     bench = tournament.bench
-    contender, setting = bench.contenders[best], bench.setting(best, best_point(tournament.searches[best]))
+    contender, setting = bench.contenders[best], bench.setting(best, tournament.chosen[best])
     batch_size = contender.batch_rows(len(bench.data.test.train), bench.plan.batch_size)
     arguments = {"solver": setting.rule, "learning_rate": contender.schedule, "batch_size": batch_size}
     if setting.l2:  # scikit-learn's alpha is per batch, and goes with half the squared error

@@ -27,7 +27,7 @@ class Clock:
         self._tournament, self._listener = tournament, listener
         bench = tournament.bench
         self._total = bench.plan.runs * len(bench.contenders)
-        self._searching = bench.plan.settings * bench.plan.search_splits * len(bench.contenders)
+        self._searching = bench.plan.tuning_runs * len(bench.contenders)
         self._final = _FINAL_RUNS * len(bench.data.test.train) / bench.plan.rows
         self._runs, self._start = 0, perf_counter()
 
