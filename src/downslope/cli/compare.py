@@ -76,6 +76,7 @@ def command(
     from downslope.tables import find_column, prepare, read
 
     rules = None if optimizers is None else dict(map(_labelled_rule, optimizers))
+    sizes: Any = batch_sizes and [int(size) if size.isdecimal() else size for size in batch_sizes]
     source = read(table, **corrections)
     groups, times = (name and source.frame[find_column(source.frame.columns, name)] for name in (group, time))
     problem = prepare(source, target, drop if group is None else (*drop, group), task)
@@ -89,7 +90,7 @@ def command(
                 problem,
                 optimizers=rules,
                 schedules=schedules,
-                batch_sizes=batch_sizes and [int(size) if size.isdecimal() else size for size in batch_sizes],  # type: ignore[misc]
+                batch_sizes=sizes,
                 groups=groups,
                 time=times,
                 budget=budget,
@@ -111,6 +112,7 @@ def _labelled_rule(item: str) -> tuple[str, "Rule"]:
 
     path, bracket, arguments = item.partition("(")
     source, _, name = path.strip().rpartition(":")
+    found: object
     if not source:
         found = named(name)
     elif source.endswith(".py"):

@@ -72,11 +72,22 @@ class Bench:
         rule = scheduled(setting.rule, epochs * -(-rows // batch_size), contender.schedule)
         seed = int(np.random.default_rng([self.data.splitter.seed, 0, 1 + trial.split]).integers(2**31))
         net = Recipe(self.plan.hidden, rule, epochs, batch_size).network(split.X.shape[1], split.target, seed)
-        options = {"seed": seed, "threads": 1, "l2": setting.l2, "groups": decay_groups(rule), "restore_best": False}
         start = perf_counter()
         try:
-            held = split.X_held, split.y_held
-            losses = train(net, split.X, split.y, rule, epochs, batch_size, validation=held, **options).val_loss
+            losses = train(
+                net,
+                split.X,
+                split.y,
+                rule,
+                epochs,
+                batch_size,
+                seed=seed,
+                threads=1,
+                l2=setting.l2,
+                groups=decay_groups(rule),
+                validation=(split.X_held, split.y_held),
+                restore_best=False,
+            ).val_loss
         except Diverged:
             losses = [np.inf] * epochs
         seconds = perf_counter() - start

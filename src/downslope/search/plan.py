@@ -94,7 +94,7 @@ _LADDER = [
 
 def default_budget(rows: int, contenders: int) -> float:
     """Return the seconds to spend unless told: up to 5 for each contender, reached at 20,000 rows."""
-    return contenders * 5 * min(1, rows / 20_000) ** 0.7
+    return contenders * 5 * min(1, rows / 20_000) ** 0.8
 
 
 def plan_for(budget: float, rows: int, inputs: int, outputs: int, contenders: Collection[Contender]) -> Plan:

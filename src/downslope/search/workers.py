@@ -17,13 +17,14 @@ def workers(bench: Bench, n_jobs: int, scheduler: str | None) -> Iterator[RunAll
 
     Without a `scheduler`, a cluster is still used if the caller has made it joblib's back end.
     """
-    client = getattr(get_active_backend()[0], "client", None)
+    cluster = scheduler or getattr(get_active_backend()[0], "client", None)
+    run: Callable[[Trial], Outcome]
     with ExitStack() as stack:
         run, pool = bench.run, {"n_jobs": n_jobs, "require": "sharedmem"}  # training releases the GIL
-        if scheduler is not None or client is not None:
+        if cluster is not None:
             from downslope.search.cluster import on_cluster
 
-            run, backend = stack.enter_context(on_cluster(bench, scheduler or client))
+            run, backend = stack.enter_context(on_cluster(bench, cluster))
             pool = {"n_jobs": -1, "backend": backend}
         parallel = stack.enter_context(Parallel(return_as="generator_unordered", batch_size=1, **pool))
 

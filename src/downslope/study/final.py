@@ -1,5 +1,6 @@
 """The model that a comparison hands back, and the one look at the test rows."""
 
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
@@ -31,21 +32,19 @@ def finish(problem: Problem, tournament: Tournament, best: str, n_jobs: int) -> 
         [delayed(baseline_predictions)(data)]
     )
     kind = MLPRegressor if data.classes is None else MLPClassifier
-    arguments, shared = _winning_arguments(tournament, best), {"random_state": data.splitter.seed, "n_jobs": n_jobs}
-    candidates = {"default": kind(**shared), "tuned": kind(**arguments, **shared)}
+    arguments, default = _winning_arguments(tournament, best), kind(random_state=data.splitter.seed, n_jobs=n_jobs)
+    candidates = {"default": default, "tuned": clone(default).set_params(**arguments)}
 
     unused = FOLDS * -(-tournament.rerun_splits.stop // FOLDS)
     train, held = data.validation_split(unused, max(_CHOICE_ROWS, plan.rows))
     # Two more full fits would take as long as the whole search.
     train = data.splitter.sample(train, max(_CHOICE_TRAIN_ROWS, plan.rows // 2), np.random.default_rng(unused))
-    losses: dict[str, float | None] = dict.fromkeys(candidates)
+    losses = {}
     for name, candidate in candidates.items():
-        try:
+        with suppress(Diverged):
             fitted = _fit(clone(candidate), problem, data, train)
-        except Diverged:
-            continue
-        losses[name] = validation_loss(data.y[held], _predict(fitted, problem, data, held))
-    choice = min(candidates, key=lambda name: np.inf if losses[name] is None else losses[name])
+            losses[name] = validation_loss(data.y[held], _predict(fitted, problem, data, held))
+    choice = min(losses, key=losses.__getitem__, default="default")
     model = _fit(candidates[choice], problem, data, data.test.train)
 
     predictions = {"model": _predict(model, problem, data, data.test.held), **next(baselines)}
