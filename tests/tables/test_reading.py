@@ -343,3 +343,9 @@ def test_an_unknown_name_lists_the_examples():
 def test_a_frame_can_be_saved_again(save, tmp_path):
     read_table(save(SAME["German"])).to_parquet(tmp_path / "again.parquet")
     pd.testing.assert_frame_equal(read_table(tmp_path / "again.parquet"), SALES)
+
+
+@pytest.mark.parametrize(("encoding", "city"), [("cp1251", "Нижний Новгород"), ("cp1252", "Besançon près Genève")])
+def test_a_legacy_encoding_that_shows_only_far_down_the_file(tmp_path, encoding, city):
+    (tmp_path / "late.csv").write_bytes(("n,city\n" + "1,Rome\n" * 9000 + f"2,{city}\n" * 99).encode(encoding))
+    assert read_table(tmp_path / "late.csv")["city"].iloc[-1] == city

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import islice, zip_longest
 
 import chardet
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -26,10 +27,12 @@ _SAMPLE_BYTES = 2**21
 def to_utf8(data: bytes, corrections: Corrections, expected: str | None) -> tuple[bytes, str]:
     """Return a text file's content as UTF-8, and its encoding: Unicode or the `expected` one, if there is one."""
     candidates = [expected, *_UNICODE] if expected else None
+    # chardet tells legacy encodings apart by the first 16 kB, so it is not shown a long run of ASCII at the top.
+    start = int(np.argmax(np.frombuffer(data or b" ", np.uint8) > 127)) // 1024 * 1024
     encoding = (
         corrections.encoding
         or chardet.detect(
-            data, max_bytes=len(data), include_encodings=candidates, no_match_encoding=expected or "cp1252"
+            data[start:], max_bytes=len(data), include_encodings=candidates, no_match_encoding=expected or "cp1252"
         )["encoding"]
     )
     if encoding is None:
