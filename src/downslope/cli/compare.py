@@ -45,7 +45,7 @@ def _items(_context: click.Context, _option: click.Parameter, values: tuple[str,
     "--budget",
     type=click.FloatRange(0, min_open=True),
     metavar="SECONDS",
-    help="About how long the runs take on two cores.  [default: up to 5 for each contender]",
+    help="About how long the runs take on two cores.  [default: up to 4.5 for each contender]",
 )
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Decides the result.  [default: 0]")
 @click.option("--jobs", type=int, default=-1, metavar="N", help="The number of cores to use.  [default: all]")

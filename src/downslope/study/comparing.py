@@ -60,7 +60,7 @@ def compare(
         time: A date or number for each row, or a column of `X`. Held-out rows come after those trained on.
         task: "classification" or "regression", if the target would suggest the other.
         budget: About how many seconds the runs should take on two cores. By default it grows with the table, up
-            to 5 for each contender. It is turned into work at a fixed rate, so results never depend on the clock.
+            to 4.5 for each contender. It is turned into work at a fixed rate, so results never depend on the clock.
         seed: Decides the result, at any number of workers.
         n_jobs: The number of cores to use here; -1 is all of them.
         scheduler: The address of a Dask scheduler, whose workers then do the runs.

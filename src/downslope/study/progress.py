@@ -6,9 +6,6 @@ from typing import NamedTuple
 
 from downslope.search.tournament import Tournament
 
-# The final model and the baselines take about as long as this many runs on all the rows.
-_FINAL_RUNS = 40
-
 
 class Progress(NamedTuple):
     """A comparison's stage, its runs so far out of `total`, and the seconds left once they can be guessed."""
@@ -28,7 +25,7 @@ class Clock:
         bench = tournament.bench
         self._total = bench.plan.runs * len(bench.contenders)
         self._searching = bench.plan.tuning_runs * len(bench.contenders)
-        self._final = _FINAL_RUNS * len(bench.data.test.train) / bench.plan.rows
+        self._final_seconds = 0.1 * len(bench.data.test.train) ** 0.5  # a rough fit to the model's and baselines' time
         self._runs, self._start = 0, perf_counter()
 
     def tick(self) -> None:
@@ -44,7 +41,6 @@ class Clock:
         done = resumed + self._runs
         stage = "Tuning" if done < self._searching else "Rerunning" if done < self._total else "Fitting the model"
         pace = (perf_counter() - self._start) / (self._runs - 1) if self._runs > 5 else None
+        left = pace and pace * (self._total - done) + self._final_seconds
         if self._listener:
-            self._listener(
-                Progress(stage, done, self._total, resumed, pace and pace * (self._total - done + self._final))
-            )
+            self._listener(Progress(stage, done, self._total, resumed, left))
