@@ -120,7 +120,7 @@ class Fitted:
             for label, color, curve in curves:
                 if curve:
                     style = {"label": label} if member is members[0] else {"alpha": 0.3, "linewidth": 1}
-                    ax.plot(range(1, len(curve) + 1), curve, color=color, **style)  # type: ignore[arg-type]
+                    ax.plot(range(1, len(curve) + 1), curve, color=color, **style)
         ax.set(xlabel="epoch", ylabel=self._model.target.loss.replace("_", " "), yscale="log")
         ax.legend()
         return ax

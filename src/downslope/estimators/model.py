@@ -46,7 +46,7 @@ class Model:
 
         def predict(rows: slice) -> np.ndarray:
             encoded = encode(rows)
-            return sum(self.target.predictions(self._blend(fold, encoded)) for fold in folds) / np.float64(len(folds))
+            return np.mean([self.target.predictions(self._blend(fold, encoded)) for fold in folds], axis=0)
 
         step = max(_CHUNK_VALUES // self.encoder.width, 256)
         chunks = [slice(start, start + step) for start in range(0, max(table.shape[0], 1), step)]

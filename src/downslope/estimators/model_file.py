@@ -83,8 +83,9 @@ def _member_to_dict(member: Member) -> dict[str, Any]:
 
 
 def _member_from_dict(content: dict[str, Any]) -> Member:
-    curves = {name: content[name].tolist() for name in _CURVES}
-    member = Member(**content | curves | {"network": Network.from_state_dict(content["network"])})
+    fields = content | {name: content[name].tolist() for name in _CURVES}
+    fields["network"] = Network.from_state_dict(content["network"])
+    member = Member(**fields)
     require(NonNegative, weight=member.weight)
     require(Whole, fold=member.fold, epochs=member.epochs)
     return member

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
-from downslope.estimators.recipes import ADAMW, MUON, SCHEDULES, Recipe, folds_for, fraction_for, recipes_for
+from downslope.estimators.recipes import ADAMW, SCHEDULES, Recipe, folds_for, fraction_for, recipes_for
 from downslope.network.activations import ACTIVATIONS
 from downslope.rules import Rule, named
 
@@ -108,7 +108,7 @@ class Parameters(BaseEstimator):
         if settings:
             if self.solver == "lbfgs":
                 raise ValueError(f'solver="lbfgs" has no settings, so {nested[0]} cannot be set. Use tol or max_iter.')
-            self.solver = (self._rule() or MUON).replace(**settings)
+            self.solver = (self._rule() or ADAMW).replace(**settings)
         return self
 
     def _rule(self) -> Rule | None:
@@ -155,7 +155,7 @@ class Parameters(BaseEstimator):
             rule = rule.replace(lr=self.learning_rate_init)
         patience: Any = self.n_iter_no_change
         if patience == "auto":
-            patience = max(10, recipe.epochs // 3) if stops else np.inf
+            patience = min(max(recipe.epochs // 3, 10), 40) if stops else np.inf
         given: dict[str, Any] = {"batch_size": self.batch_size, "dropout": self.dropout}
         return replace(
             recipe,

@@ -74,17 +74,21 @@ def recipes_for(
     and to their bins, much as trees do. "linear" is hard to beat on small and noisy tables.
     A `rule` is for all of them, and `hidden` for all but the last.
     """
+    brief = partial(Recipe, epochs=_epochs(14, rows), batch_size=_batch_size(rows, 1.5))
+    linear = brief((), rule or ADAMW.replace(lr=0.03, weight_decay=0.3), focus=0.25, ramps=0.3)
     if inputs > _WIDE:
         hidden = (64 if inputs < 10 * _WIDE else 32,) if hidden is None else hidden
         rule = rule or ADAMW.replace(weight_decay=0.1)
-        return {"main": Recipe(hidden, rule, _epochs(10, rows), _batch_size(rows, 4), dropout=0.1)}
-    width = 32 * min(max(round(0.4 * rows**0.25), 2), 5)
-    main = _main_recipe(rows, [inputs, *((width, width) if hidden is None else hidden), outputs], rule or MUON)
-    brief = partial(Recipe, epochs=_epochs(14, rows), batch_size=_batch_size(rows, 1.5))
+        main = Recipe(hidden, rule, _epochs(10, rows), _batch_size(rows, 4), dropout=0.1, focus=0.7)
+        return {"main": main, "linear": linear}
+    # Muon needs large batches to be affordable, which leaves a small table too few updates.
+    width, usual = 64, ADAMW.replace(lr=0.015, weight_decay=0.4)
+    if rows >= _SMALL:
+        width, usual = 32 * min(round(0.5 * rows**0.25), 5), MUON
     return {
-        "main": main,
+        "main": _main_recipe(rows, [inputs, *((width, width) if hidden is None else hidden), outputs], rule or usual),
         "sharp": brief((64, 64) if hidden is None else hidden, rule or ADAMW, dropout=0.1, focus=0.7, ramps=1.5),
-        "linear": brief((), rule or ADAMW.replace(lr=0.03, weight_decay=0.3), focus=0.25, ramps=0.3),
+        "linear": linear,
     }
 
 
@@ -96,9 +100,9 @@ def _main_recipe(rows: int, sizes: list[int], rule: Rule) -> Recipe:
         batch_size = _batch_size(rows, 5)
         flop += rule.ns_steps * sum(2 * a * a * (a + 2 * b) for a, b in layers[:-1]) / batch_size
     # A small table spends its time on more folds instead, which gains more there.
-    affordable = (3.5e6 if rows < _SMALL else 10e6) / flop
+    affordable = (3.5e6 if rows < _SMALL else 13e6) / flop
     epochs = _epochs(min(max(affordable, 16), 80), rows)
-    return Recipe(tuple(sizes[1:-1]), rule, epochs, batch_size, dropout=0.03, focus=0.35, ramps=0.5)
+    return Recipe(tuple(sizes[1:-1]), rule, epochs, batch_size, dropout=0.03, focus=0.3, ramps=0.7)
 
 
 def scout_for(rows: int) -> Recipe:

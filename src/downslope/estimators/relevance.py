@@ -18,7 +18,7 @@ def relevance(scout: Network, X: np.ndarray, sources: np.ndarray, seed: int) -> 
     X = random.permutation(X)
     (first, last), bias = scout.weights, scout.biases[0]
     # Random signs make the squared slopes of many outputs add up in one backward pass.
-    signs = random.choice(np.float32([-1, 1]), (len(X), last.shape[1]))
+    signs = random.choice(np.array([-1, 1], np.float32), (len(X), last.shape[1]))
     slopes = ((signs @ last.T) * (X @ first + bias > 0)) @ first.T
 
     # A column's inputs can only move together, so they are moved towards those of another row.

@@ -9,7 +9,8 @@ import pandas as pd
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
-_FOLDS = 5
+# A level's mean is pulled towards that of all rows, as if by this many more rows.
+_PRIOR_ROWS = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Categories:
         counts = np.bincount(codes, minlength=len(labels))
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         common = order[counts[order] >= min(2, counts.max())][:most]
-        shares = np.float32(counts[common] / len(codes))
+        shares = (counts[common] / len(codes)).astype(np.float32)
         if len(order) <= most or not targets.size:
             none = np.empty((len(common) + 1, 0))
             return cls([labels[i] for i in common], shares, none), np.empty((len(codes), 0))
@@ -77,9 +78,9 @@ def mean_targets(places: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, n
 
     A row's comes from other rows than itself, or a network would learn to read the row's own target in it.
     """
-    by_row, by_level = [], []
+    by_row, by_level, folds = [], [], KFold(5, shuffle=True, random_state=0)
     for target in targets.T.astype(np.float64):
-        encoder = TargetEncoder(target_type="continuous", cv=KFold(_FOLDS, shuffle=True, random_state=0))
+        encoder = TargetEncoder(target_type="continuous", smooth=_PRIOR_ROWS, cv=folds)
         by_row.append(encoder.fit_transform(places[:, None], target))
         by_level.append(np.append(encoder.encodings_[0], encoder.target_mean_))
     return np.hstack(by_row), np.column_stack(by_level)

@@ -66,10 +66,8 @@ class Numbers:
         ramp_columns, starts, slopes = np.hstack(ramps)
         gap_columns = np.flatnonzero(gaps.any(axis=0))
         means = np.zeros(columns + len(starts) + len(gap_columns), np.float32)
-        numbers = cls(
-            center, scale, ramp_columns.astype(np.int64), np.float32(starts), np.float32(slopes),
-            gap_columns, means, scaled,
-        )  # fmt: skip
+        starts, slopes = starts.astype(np.float32), slopes.astype(np.float32)
+        numbers = cls(center, scale, ramp_columns.astype(np.int64), starts, slopes, gap_columns, means, scaled)
         if scaled:
             means += numbers.encode(values[:: 1 + len(values) // 4096]).mean(axis=0)
         return numbers
