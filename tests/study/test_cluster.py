@@ -52,3 +52,11 @@ def test_a_worker_killed_mid_run_changes_nothing(client, sales, settings, local,
     assert_same(local, ds.compare(*sales, **settings, scheduler=client.scheduler.address, progress=kill))
     assert not victim.is_running()
     assert 1 <= len(sent) <= 3  # Dask pickles an object up to three times to send it once
+
+
+def test_a_run_that_keeps_killing_workers_is_an_error_and_not_a_hang(client, sales):
+    here = os.getpid()
+    fatal = ds.SGD(lr=lambda n: 0.1 if os.getpid() == here else os._exit(1))
+    client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0))
+    with pytest.raises(ConnectionError, match="one worker after another"):
+        ds.compare(*sales, [fatal], budget=0.01, scheduler=client.scheduler.address)

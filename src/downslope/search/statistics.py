@@ -6,6 +6,9 @@ import numpy as np
 from scipy import stats
 
 CONFIDENCE = 0.95
+# Reruns repeat their search's luck, which their scatter cannot show. Allowing for this many rivals, however small
+# the field, keeps rules that are truly equal together at least 19 times in 20 (see benchmarks/verdicts.py).
+_LEAST_RIVALS = 4
 _WILD = 2.5  # robust deviations from the median
 
 
@@ -43,7 +46,7 @@ def paired_ratio(losses: np.ndarray, reference: np.ndarray, overlap: float, cont
     """
     gaps = np.log(losses / reference)
     centre, reach = np.median(gaps), _WILD * stats.median_abs_deviation(gaps, scale="normal")
-    return over_repeats(gaps.clip(centre - reach, centre + reach), overlap, max(1, contenders - 1)).exp()
+    return over_repeats(gaps.clip(centre - reach, centre + reach), overlap, max(_LEAST_RIVALS, contenders - 1)).exp()
 
 
 def over_rows(values: np.ndarray, clusters: np.ndarray) -> Interval:
