@@ -204,12 +204,16 @@ class per_epoch(Settings):
         return self.schedule(n // self.updates)
 
 
-def with_epoch_length(lr: Rate, updates: int) -> Rate:
-    """Tell each `per_epoch` schedule in `lr` how many updates make an epoch, unless it already says."""
+def with_epoch_length(lr: Rate, updates: int, shift: int = 0) -> Rate:
+    """Tell each `per_epoch` schedule in `lr` how many updates make an epoch, unless it already says.
+
+    If earlier epochs had another length, `shift` is how many more updates they would have taken at this one.
+    """
     if isinstance(lr, per_epoch) and lr.updates is None:
-        return lr.replace(updates=updates)
+        bound = lr.replace(updates=updates)
+        return (lambda n: bound(max(n + shift, 0))) if shift else bound
     if isinstance(lr, scaled):
-        return lr.replace(schedule=with_epoch_length(lr.schedule, updates))
+        return lr.replace(schedule=with_epoch_length(lr.schedule, updates, shift))
     if isinstance(lr, join):
         return lr.replace(schedules=[with_epoch_length(piece, updates) for piece in lr.schedules])
     return lr

@@ -1,8 +1,10 @@
 """Immutable values whose annotations say which settings are valid. Rules and schedules are built on this."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from numbers import Real
 from typing import Annotated, Any, NamedTuple, Self, dataclass_transform
 
@@ -64,6 +66,8 @@ class Settings:
     """Makes each subclass a frozen dataclass, checked when it is created."""
 
     def __init_subclass__(cls) -> None:
+        with suppress(NameError):  # under `from __future__ import annotations`, the checks are still text
+            cls.__annotations__ = inspect.get_annotations(cls, eval_str=True)
         dataclasses.dataclass(frozen=True)(cls)
 
     def __post_init__(self) -> None:

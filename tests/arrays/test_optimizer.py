@@ -2,6 +2,7 @@ import copy
 import pickle
 import tracemalloc
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -56,6 +57,13 @@ def test_any_number_of_threads_gives_the_same_bits(rule_class):
         for seed in range(3):
             optimizer.step(arrays(seed, np.float32, shapes))
         assert_equal(results[-1], results[0])
+
+
+def test_python_threads_that_share_an_optimizer_take_turns():
+    optimizer = ds.Optimizer(x := np.zeros(500_000), ds.SGD(1.0))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda size: optimizer.step(np.full(x.size, float(size))), range(30)))
+    assert set(x) == {-sum(range(30))}
 
 
 LAYOUTS = {

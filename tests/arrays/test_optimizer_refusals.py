@@ -85,6 +85,28 @@ def test_an_epsilon_that_vanishes_cannot_poison_the_weights(eps):
     assert optimizer.steps == 1
 
 
+class Normalised(ds.Rule):
+    def update(self, w, g, state, lr, t):
+        return w - lr * g / np.linalg.norm(g)
+
+
+@pytest.mark.parametrize(
+    ("rule", "size"), [(ds.SGD(3.0, weight_decay=1.0), 1), (ds.SGD(1e30), 1e10), (Normalised(), 0)]
+)
+def test_weights_never_overflow_for_other_reasons_either(rule, size):
+    optimizer = ds.Optimizer(x := np.ones(4, np.float32), rule)
+    with pytest.raises(ds.NonFiniteError):
+        for _ in range(200):
+            optimizer.step(np.full(4, size, np.float32))
+    assert np.isfinite(x).all()
+
+
+def test_a_step_cannot_be_lost_inside_evaluating():
+    optimizer = ds.Optimizer(ones(), ds.Adam())
+    with optimizer.evaluating(), pytest.raises(RuntimeError, match="leave `evaluating"):
+        optimizer.step(ones())
+
+
 def test_a_bad_rate_from_a_schedule_is_refused():
     optimizer = ds.Optimizer(ones(), ds.SGD(lambda n: [0.1, np.nan][n]))
     optimizer.step(ones())

@@ -219,6 +219,53 @@ def test_divergence_says_so_and_leaves_a_usable_network(loss, rate):
     assert_array_equal(net.parameters, before)
 
 
+def test_a_late_divergence_does_not_lose_the_run():
+    net, rule = ds.Network([6, 20, 1], "squared_error"), ds.SGD(ds.schedules.piecewise([1e-4, 1e3], [203 * 200]))
+    untrained = net.evaluate(X, y)
+    with pytest.raises(ds.Diverged, match="epoch 201"):
+        ds.train(net, X, y, rule, 300, 1)
+    assert net.evaluate(X, y) < untrained / 2
+
+
+def test_state_that_overflows_is_divergence_too():
+    with pytest.raises(ds.Diverged, match=r"state overflowed.*scale the data"):
+        ds.train(ds.Network([6, 8, 1], "squared_error"), X + 1.7e12, y, ds.Adam(0.01), 2)
+
+
+def test_a_schedule_by_epoch_keeps_its_place_when_epochs_change_length():
+    net, rule = network(), ds.SGD(ds.schedules.per_epoch(ds.schedules.exponential(0.1, 0.5)))
+    rates = ds.train(net, X, y, rule, 2, 10).lr + ds.train(net, X, y, rule, 2, 100).lr
+    rates += ds.train(pickle.loads(pickle.dumps(net)), X[:9], y[:9], rule, 2, 1).lr
+    assert rates == [0.1 / 2**epoch for epoch in range(6)]
+
+
+def test_an_epoch_that_was_interrupted_as_it_was_being_scored_still_counts():
+    def metric(net):
+        if interruptions and net.epochs == 3:
+            raise interruptions.pop()
+        return net.epochs == 3 and -1
+
+    net, options, interruptions = network(), {"metric": metric, "plateau": ds.Plateau(0.5, 0)}, [KeyboardInterrupt]
+    with pytest.raises(KeyboardInterrupt):
+        ds.train(net, X, y, ds.Adam(), 5, 50, **options)
+    assert ds.train(net, X, y, ds.Adam(), 2, 50, **options).loss == trained(ds.Adam(), epochs=5, **options)[1].loss[3:]
+
+
+def test_groups_that_have_changed_are_another_rule():
+    net, groups = network(), {"biases.*": {"lr": 0.1}}
+    ds.train(net, X, y, ds.Adam(), 1, groups=groups)
+    before, groups["biases.*"]["lr"] = np.concatenate(net.biases), 0
+    ds.train(net, X, y, ds.Adam(), 1, groups=groups)
+    assert_array_equal(np.concatenate(net.biases), before)
+    assert net.epochs == 1
+
+
+def test_a_callback_may_return_anything_but_may_not_train_its_network():
+    assert len(trained(ds.Adam(), callback=lambda net, history: 7)[1].loss) == 3
+    with pytest.raises(RuntimeError, match="already being trained"):
+        trained(ds.Adam(), callback=lambda net, history: ds.train(net, X, y, ds.Adam()))
+
+
 def test_mapped_data_is_read_where_it_lies(tmp_path):
     np.save(tmp_path / "X.npy", np.tile(X, (2000, 1)))
     mapped, labels, net = np.load(tmp_path / "X.npy", mmap_mode="r"), np.tile(y, 2000), network()

@@ -16,7 +16,7 @@ from downslope.rules import Rule
 from downslope.schedules import with_epoch_length
 from downslope.settings import NonNegative, Whole, require
 from downslope.stepping.guard import NonFiniteError
-from downslope.stepping.options import Groups
+from downslope.stepping.options import Groups, asks_to_stop
 from downslope.stepping.stepper import require_rule
 
 Status = Literal["converged", "out of steps", "diverged", "stopped"]
@@ -101,7 +101,7 @@ def minimize(
         for steps in descent.steps(max_steps):
             if record_path:
                 points.append(optimizer.evaluation_weights())
-            if callback is not None and callback(optimizer.evaluation_weights(), steps):
+            if callback is not None and asks_to_stop(callback(optimizer.evaluation_weights(), steps)):
                 status = "stopped"
                 break
     except _Overflow:
@@ -241,6 +241,6 @@ def _message(status: Status, optimizer: Optimizer, norm: float, tol: float) -> s
             "Raise max_steps, or try another rate or a schedule that lowers it."
         )
     sign = "the point or its gradient is not finite" if math.isnan(norm) else f"the gradient's norm is {norm:.3g}"
-    if not optimizer.steps:
+    if not optimizer.steps and math.isnan(norm):
         return f"Diverged at x0: {sign}. Check grad, or start elsewhere."
     return f"Diverged {after}, at a rate of {optimizer.lr:g}: {sign}. Try a lower rate, or clip_norm."

@@ -1,5 +1,6 @@
 """A rule applied to the user's own arrays."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -52,6 +53,7 @@ class Optimizer:
 
     def _set_up(self, params: Any, rule: Rule, options: Options, threads: int | None) -> None:
         self._params, self._threads = params, threads
+        self._turn, self._evaluating = threading.Lock(), False  # a long step releases the GIL
         self._arrays = checked_parameters(params)
         self._read = gradient_reader(params)
         self._stepper = Stepper(self._arrays, rule, options, threads)
@@ -90,10 +92,13 @@ class Optimizer:
         The step happens whole, or raises with the parameters and the state untouched.
         """
         gradients = self._read(grads)
-        if self._stepper.scheduled:
-            self._stepper.prepare_next_rates()
-        if self._copied or self._updater.run(gradients):
-            self._step_in_general(gradients)
+        with self._turn:
+            if self._evaluating:
+                raise RuntimeError("The parameters hold the evaluation weights: leave `evaluating()` before stepping.")
+            if self._stepper.scheduled:
+                self._stepper.prepare_next_rates()
+            if self._copied or self._updater.run(gradients):
+                self._step_in_general(gradients)
 
     def _step_in_general(self, gradients: list[Any]) -> None:
         for place in self._places:
@@ -145,13 +150,18 @@ class Optimizer:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Put the evaluation weights in the parameters, for the length of a `with` block."""
+        if self._evaluating:
+            yield
+            return
         arrays = list(self._arrays.values())
         before = [array.copy() for array in arrays]
         try:
             _assign(arrays, self._read(self.evaluation_weights()))
+            self._evaluating = True
             yield
         finally:
             _assign(arrays, before)
+            self._evaluating = False
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the optimizer's state, as JSON values and arrays. The parameters are not in it."""

@@ -68,7 +68,7 @@ class Update(ctypes.Structure):
     rates: Pointer[float]  # a row for each update from `rates_from`, `rates_stride` apart; a column for each group
     rates_from: int
     rates_stride: int
-    limit: float  # refuse gradients whose norm is not below this; 0 for no check
+    limit: float  # refuse gradients whose norm, or whose norm times a rate, is not below this; 0 for no check
     clip_norm: float  # 0 for no clipping
     scale: float  # multiplies every gradient
     norm: float  # of the last gradients, if they were checked or clipped
@@ -152,8 +152,9 @@ def update(job: Update) -> int:
         job.norm = _norm(job.norms, job.blocks)
         if job.clip_norm:
             job.scale = job.clip_norm / job.norm if job.norm > job.clip_norm else 1.0
-        if job.limit and not job.norm < job.limit:
-            return TOO_LARGE
+        for index in range(job.count if job.limit else 0):
+            if not job.norm * max(_rate(job, job.entries[index]), 1.0) < job.limit:
+                return TOO_LARGE
     _share_out(job, job.apply_share)
     for index in range(job.count):
         entry = job.entries[index]

@@ -70,7 +70,7 @@ def checked_indices(indices: Any, count: int, name: str) -> np.ndarray:
 def _numeric(values: Any, name: str) -> np.ndarray:
     """Return the values as an array that compiled code can read where it lies."""
     try:
-        array = np.asarray(np.ma.filled(values.astype(float), np.nan) if hasattr(values, "filled") else values)
+        array = np.asarray(np.ma.filled(values.astype(float), np.nan) if hasattr(type(values), "filled") else values)
         if array.dtype == object:
             array = array.astype(float)
     except (TypeError, ValueError) as error:

@@ -90,7 +90,7 @@ def _take_turn(loop: _Loop, steps: int, slices: int) -> int:
         progress.loss += loop.batch_loss
         loop.rows_done, loop.batch_loss, step = 0, 0.0, step + 1
         if progress.position == progress.rows:
-            loop.epoch_losses[epoch] = progress.loss / progress.rows
+            loop.epoch_losses[epoch] = progress.last_loss = progress.loss / progress.rows
             progress.epoch, progress.position, progress.loss, epoch = progress.epoch + 1, 0, 0.0, epoch + 1
         if step == steps:
             break
@@ -117,12 +117,6 @@ class Epochs:
         self._batch_losses: list[float] = []
         self._lap = time.perf_counter()
 
-    def until(self, epoch: int, on_turn: Callable[[], None]) -> None:
-        """Train until this many epochs are done."""
-        while self.run.progress.epoch < epoch:
-            self._turn(epoch)
-            on_turn()
-
     def diverged(self, sign: str) -> Diverged:
         stepper = self.run.stepper
         rate = stepper.rate(max(stepper.steps - 1, 0))
@@ -132,7 +126,8 @@ class Epochs:
             f"Training diverged in epoch {epoch}, at update {stepper.steps} and a rate of {rate:g}: {sign}. {advice}"
         )
 
-    def _turn(self, last_epoch: int) -> None:
+    def take_turn(self, last_epoch: int) -> None:
+        """Train for a moment, or until this many epochs are done."""
         loop, progress, stepper = self._loop, self.run.progress, self.run.stepper
         first_epoch, first_step, batches_done = (
             progress.epoch,

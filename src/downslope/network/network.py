@@ -1,5 +1,6 @@
 """A dense network: its weights, and what it makes of some rows."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Self
@@ -55,6 +56,7 @@ class Network:
             raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
         self._architecture = architecture
         self._parameters = aligned_zeros(architecture.parameter_count, dtype)
+        self._in_training = threading.Lock()
         self._idle: dict[str, Workspace] = {}
         # What `train` needs in order to continue: in use, or as a checkpoint held it.
         self._run: Run | dict[str, Any] | None = None

@@ -9,9 +9,10 @@ from downslope.kernels.pointers import address_of, aligned_zeros, struct
 from downslope.kernels.updates import GRADIENT
 from downslope.network.workspace import Architecture
 from downslope.rules import Rule
+from downslope.schedules import with_epoch_length
 from downslope.settings import Whole, require
 from downslope.stepping.options import Options
-from downslope.stepping.saving import complete, describe, export_state, import_state
+from downslope.stepping.saving import complete, export_state, import_state, is_same_rule
 from downslope.stepping.stepper import Stepper
 
 
@@ -22,6 +23,8 @@ class Progress(ctypes.Structure):
     epoch: int
     position: int  # the rows of this epoch that are done
     loss: float  # summed over them
+    last_loss: float  # the mean of the epoch before
+    judged: int  # the epochs that early stopping and the plateau have seen
     rows: int
     batch_size: int
 
@@ -57,7 +60,7 @@ class Run:
         if (progress.rows, progress.batch_size) != (rows, batch_size):
             progress.rows, progress.batch_size, progress.position, progress.loss = rows, batch_size, 0, 0
             self.pace = 0
-        self.stepper.use_epoch_length(-(-rows // batch_size))
+        self.stepper.use_epoch_length(*_epoch_length(progress, self.stepper.steps))
 
     def show(self, network_weights: np.ndarray, weights: np.ndarray | None = None) -> None:
         """Give the network these weights, or else the present ones to predict with."""
@@ -72,9 +75,8 @@ class Run:
         if not np.isfinite(network_weights).all():
             raise ValueError("The network's weights hold NaN or infinity. Set them again, or make a new network.")
         self.weights[:] = self.shown[:] = network_weights
-        if self.stepper.averages:  # those are of other weights
-            for parameter in self.stepper.parameters.values():
-                parameter.restore(0, {})
+        for parameter in self.stepper.parameters.values():
+            parameter.forget_averages()
         return True
 
     def export(self) -> dict[str, Any]:
@@ -84,32 +86,41 @@ class Run:
             **{name: getattr(self.progress, name) for name in Progress.__annotations__},
             **{name: None if array is None else array.copy() for name, array in arrays.items()},
             "waited": self.waited,
-            "rules": [describe(rule) for rule in self.stepper.rules],
-            "rates": self._sample_rates(self.stepper.steps),
+            "rates": self._sample_rates(self.progress, self.stepper.steps),
             "optimizer": export_state(self.stepper),
         }
 
     def resume(self, saved: dict[str, Any]) -> None:
         """Go on from what `export` gave, if that came from an equal rule."""
         with complete("checkpoint"):
-            if saved["rules"] != [describe(rule) for rule in self.stepper.rules]:
-                return
-            counts = {name: saved[name] for name in ("epoch", "position", "rows", "batch_size", "waited")}
-            require(Whole, **counts)
-            if not saved["position"] < saved["rows"] >= saved["batch_size"] > 0:
+            state = saved["optimizer"]
+            for name, parameter in self.stepper.parameters.items():
+                if not is_same_rule(state["parameters"][name]["rule"], parameter.rule.rule):
+                    return
+            require(Whole, **{name: saved[name] for name in ("epoch", "position", "waited")})
+            progress = Progress(*(saved[name] for name in Progress.__annotations__))
+            if (
+                not progress.position < progress.rows >= progress.batch_size > 0
+                or progress.position % progress.batch_size
+            ):
                 raise ValueError("The checkpoint's place in the data is impossible.")
-            self.use_data(saved["rows"], saved["batch_size"])
-            if not np.allclose(saved["rates"], self._sample_rates(saved["optimizer"]["steps"]), rtol=1e-9, atol=0):
+            rates = self._sample_rates(progress, state["steps"])
+            if len(rates) != len(saved["rates"]) or not np.allclose(rates, saved["rates"], rtol=1e-9, atol=0):
                 return
-            import_state(self.stepper, saved["optimizer"], same_options=False)
-            self.progress = Progress(*(saved[name] for name in Progress.__annotations__))
+            import_state(self.stepper, state, same_options=False)
             self.weights[:], self.shown[:] = saved["weights"], saved["shown"]
-            self.best, self.waited = saved["best"], saved["waited"]
+            self.progress, self.best, self.waited = progress, saved["best"], saved["waited"]
 
-    def _sample_rates(self, steps: int) -> list[float]:
+    def _sample_rates(self, progress: Progress, steps: int) -> list[float]:
         """Functions cannot be saved or compared, so they are told apart by the first and last rates they gave."""
-        stepper, used = self.stepper, (0, max(steps - 1, 0))
-        return [stepper.scheduled_rate(step, group) for group in range(len(stepper.rules)) for step in used]
+        rates = (with_epoch_length(rule.lr, *_epoch_length(progress, steps)) for rule in self.stepper.rules)
+        return [float(lr(step)) for lr in rates if callable(lr) for step in (0, max(steps - 1, 0))]
+
+
+def _epoch_length(progress: Progress, steps: int) -> tuple[int, int]:
+    """The arguments of `with_epoch_length`."""
+    updates = -(-progress.rows // progress.batch_size)
+    return updates, progress.epoch * updates + progress.position // progress.batch_size - steps
 
 
 def run_for(

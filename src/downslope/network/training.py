@@ -1,22 +1,19 @@
 """`train`: checks what it is asked, runs the epochs, and does what is due between them."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
-from downslope.network.data import Data
 from downslope.network.epochs import Diverged, Epochs, History
+from downslope.network.judge import Judge
 from downslope.network.network import Network
 from downslope.network.run import Run, run_for
 from downslope.network.workspace import Workspace
 from downslope.rules import Rule
 from downslope.settings import Count, Fraction, NonNegative, Whole, require
-from downslope.stepping.options import Groups, Options, Plateau
-
-_BLOW_UP = 1e4  # a loss that has grown this many times has diverged, even while it is finite
+from downslope.stepping.options import Groups, Options, Plateau, asks_to_stop
 
 
 def train(
@@ -96,98 +93,58 @@ def train(
     batch_size = min(batch_size or data.rows, data.rows)
 
     options = Options(groups, clip_value, clip_norm, average, plateau, l2)
-    run = run_for(net._run, net._architecture, net._parameters, rule, options)
-    workspace = Workspace(net._architecture, run.weights, data, threads, run.gradient, batch_size)
-    job = workspace.job
-    job.dropout, job.input_dropout, job.shuffled = dropout, input_dropout, bool(shuffle) and order is None
-    run.use_data(data.rows, batch_size)
-    run.stepper.updater.use_team(job.team)
-    net._run = run
 
-    key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> 1)
-    loop = Epochs(run, workspace, key, order, record_batches)
-    judge = _Judge(net, loop, held_out, metric, threads, min_delta)
-    last = run.progress.epoch + epochs
-    try:
-        with _progress_bar(run, loop.history, last, progress) as on_turn:
-            while run.progress.epoch < last:
-                each_epoch = judge.watches or plateau or callback
-                loop.until(run.progress.epoch + 1 if each_epoch else last, on_turn)
-                _require_sound(net, loop, data, threads)
-                run.show(net._parameters)
-                score = judge.score_epoch()
-                if plateau:
-                    run.stepper.observe(score)
+    with _continuing(net, rule, options, restore_best) as run:
+        workspace = Workspace(net._architecture, run.weights, data, threads, run.gradient, batch_size)
+        job = workspace.job
+        job.dropout, job.input_dropout, job.shuffled = dropout, input_dropout, bool(shuffle) and order is None
+        run.use_data(data.rows, batch_size)
+        run.stepper.updater.use_team(job.team)
+        key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> 1)
+        loop, place = Epochs(run, workspace, key, order, record_batches), run.progress
+        judge = Judge(net, loop, data, held_out, metric, threads, min_delta)
+        last, each_epoch = place.epoch + epochs, judge.watches or plateau or callback
+
+        with _progress_bar(run, loop.history, last, progress) as refresh_bar:
+            while (epoch := place.epoch) < last:
+                loop.take_turn(epoch + 1 if each_epoch else last)
+                refresh_bar()
+                if place.epoch == epoch:
+                    continue
+                if not each_epoch and place.epoch < last:
+                    judge.keep_progress()
+                    continue
+                judge.end_epoch()
                 if callback:
-                    stop = callback(net, loop.history)
+                    result = callback(net, loop.history)
                     run.adopt_edits(net._parameters)
-                    if stop:
+                    if asks_to_stop(result):
                         break
                 if patience and run.waited >= patience:
                     break
-    except Diverged:
-        net._run = None
-        raise
-    except BaseException:  # such as Ctrl-C, in the middle of an epoch
-        if np.isfinite(run.weights).all():
-            run.show(net._parameters)
-        raise
-    finally:
-        if restore_best and run.best is not None:
-            run.show(net._parameters, run.best)
     return loop.history
 
 
-class _Judge:
-    """Scores the network after each epoch, and keeps the best weights."""
-
-    def __init__(
-        self,
-        net: Network,
-        loop: Epochs,
-        held_out: Data | None,
-        metric: Callable[[Network], float] | None,
-        threads: int | None,
-        min_delta: float,
-    ) -> None:
-        self._net, self._loop, self._metric, self._min_delta = net, loop, metric, min_delta
-        self._validation = held_out and Workspace(net._architecture, net._parameters, held_out, threads)
-        self.watches = bool(held_out or metric)
-        self._best_score, run = math.inf, loop.run
-        if not self.watches:
-            run.forget_best()
-        elif run.best is not None:  # scored again, since an earlier call may have watched something else
-            run.show(net._parameters, run.best)
-            self._best_score = self._score(History())
-
-    def _score(self, history: History) -> float:
-        if self._validation:
-            history.val_loss.append(self._validation.sweep())
-        if self._metric:
-            history.metric.append(float(self._metric(self._net)))
-        return (history.metric or history.val_loss)[-1]
-
-    def score_epoch(self) -> float:
-        run, history = self._loop.run, self._loop.history
-        if not self.watches:
-            return history.loss[-1]
-        score = self._score(history)
-        run.waited = 0 if score < self._best_score - self._min_delta else run.waited + 1
-        if score < self._best_score:
-            run.best, self._best_score, history.best_epoch = run.shown.copy(), score, len(history.loss) - 1
-        return score
-
-
-def _require_sound(net: Network, loop: Epochs, data: Data, threads: int | None) -> None:
-    """Catch the divergence that a finite loss hides, before the network is given the new weights."""
-    run, loss = loop.run, loop.history.loss[-1]
-    if not np.isfinite(run.weights).all():
-        raise loop.diverged("the weights are no longer finite")
-    # The first batch may just have been an easy one, so the earlier weights are tried on all the rows.
-    if loss > _BLOW_UP * (1 + loop.first_loss):
-        before = Workspace(net._architecture, net._parameters, data, threads).sweep()
-        if loss > _BLOW_UP * (1 + before):
-            raise loop.diverged(f"the loss grew from {before:.3g} to {loss:.3g}")
+@contextmanager
+def _continuing(net: Network, rule: Rule, options: Options, restore_best: bool) -> Iterator[Run]:
+    """Yield the network's run, and leave it with the right weights however training ends."""
+    if not net._in_training.acquire(blocking=False):
+        raise RuntimeError("This network is already being trained, by another thread or the call around this one.")
+    with ExitStack() as on_exit:
+        on_exit.callback(net._in_training.release)
+        net._run = run = run_for(net._run, net._architecture, net._parameters, rule, options)
+        try:
+            yield run
+        except Diverged:
+            net._run = None
+            raise
+        except BaseException:  # such as Ctrl-C, in the middle of an epoch
+            if np.isfinite(run.weights).all():
+                run.show(net._parameters)
+            raise
+        finally:
+            if restore_best and run.best is not None:
+                run.show(net._parameters, run.best)
 
 
 @contextmanager

@@ -1,15 +1,15 @@
 """Makes an update happen whole or not at all."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 
 import numpy as np
 
 from downslope.stepping.saving import export_state, import_state
-from downslope.stepping.stepper import Stepper
+from downslope.stepping.stepper import Parameter, Stepper
 
-# Gradients with a smaller norm leave room to be squared, summed over many updates, and scaled by a rate.
+# Gradients with a smaller norm leave room to be squared, and summed over many updates.
 _SAFE_NORM = {"float32": 1e15, "float64": 1e140}
-_SAFE_EPS = 1e-30
 _ALWAYS = -1.0
 
 
@@ -19,9 +19,22 @@ class NonFiniteError(ValueError, FloatingPointError):
 
 def arm(stepper: Stepper) -> None:
     """Have the compiled update refuse any gradients that are not plainly safe. Those go to `step_with_care`."""
-    limit = min(_SAFE_NORM[p.weights.dtype.name] for p in stepper.parameters.values())
-    divides_by_zero = any(np.any(np.less(getattr(rule, "eps", 1), _SAFE_EPS)) for rule in stepper.rules)
-    stepper.updater.job.limit = _ALWAYS if divides_by_zero else limit
+    kinds = {(id(p.rule.rule), p.weights.ndim, p.weights.dtype): p for p in stepper.parameters.values()}.values()
+    limit = min(_SAFE_NORM[p.weights.dtype.name] for p in kinds)
+    stepper.updater.job.limit = _ALWAYS if any(map(_is_fragile, kinds)) else limit
+
+
+def _is_fragile(parameter: Parameter) -> bool:
+    """Whether a zero gradient makes its rule divide zero by zero, or its decay alone makes the weights grow."""
+    rule, real = parameter.rule.rule, parameter.weights.dtype.type
+    w = np.ones([min(length, 2) for length in parameter.weights.shape], real)
+    state = SimpleNamespace(**{slot: np.zeros_like(w) for slot in rule.slots}, **dict.fromkeys(rule.scalars, real(0)))
+    lr = rule.typical_lr if callable(rule.lr) else rule.lr
+    with np.errstate(all="ignore"):
+        try:
+            return not np.all(abs(rule.update(w, 0 * w, state, real(lr), real(1))) <= 1.5)
+        except TypeError:  # NumPy's booleans allow less than the compiled 1 and 0 do
+            return False
 
 
 def step_with_care(stepper: Stepper, gradients: Sequence[np.ndarray | None]) -> None:
@@ -39,7 +52,7 @@ def step_with_care(stepper: Stepper, gradients: Sequence[np.ndarray | None]) -> 
     finally:
         job.limit = limit
     for name, p in stepper.parameters.items():
-        if not all(np.isfinite(array).all() for array in (p.weights, *p.state().values())):
+        if not p.is_finite():
             import_state(stepper, state)
             for parameter, before in zip(stepper.parameters.values(), weights, strict=True):
                 parameter.weights[...] = before

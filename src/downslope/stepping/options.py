@@ -14,6 +14,11 @@ from downslope.settings import Factor, Fraction, NonNegative, Positive, Settings
 Groups = Mapping[str, Rule | Mapping[str, Any]]
 
 
+def asks_to_stop(result: object) -> bool:
+    """Only True from a callback stops a run. A stray result, such as that of `file.write`, does not."""
+    return result is True or result is np.True_
+
+
 class Watch(NamedTuple):
     """What a `Plateau` remembers."""
 
@@ -54,8 +59,11 @@ class Options(Settings):
         super().__post_init__()
         if not isinstance(self.plateau, Plateau | None):
             raise TypeError(f"plateau must be a Plateau, such as Plateau(patience=5), got {self.plateau!r}.")
-        if not isinstance(self.groups, Mapping | None):
+        groups = self.groups or {}
+        if not isinstance(groups, Mapping) or not all(isinstance(group, Rule | Mapping) for group in groups.values()):
             raise TypeError(f'groups must be a dict such as {{"*bias": {{"lr": 0.1}}}}, got {self.groups!r}.')
+        own = {pattern: group if isinstance(group, Rule) else dict(group) for pattern, group in groups.items()}
+        object.__setattr__(self, "groups", own)
 
     def assign(self, rule: Rule, names: Collection[str]) -> tuple[list[Rule], list[int]]:
         """Return the rule of each group, `rule` first, and the group of each name: the first that matches."""

@@ -22,6 +22,12 @@ def describe(value: Any) -> Any:
     return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else repr(value)
 
 
+def is_same_rule(described: Mapping[str, Any], rule: Settings) -> bool:
+    """Whether a rule has the class and settings that were saved. It may have gained others since."""
+    present = describe(rule)
+    return all(present.get(name) == value for name, value in described.items())
+
+
 def export_state(stepper: Stepper) -> dict[str, Any]:
     """Return a copy of everything that a stepper remembers."""
     parameters = {
@@ -55,7 +61,7 @@ def import_state(stepper: Stepper, state: Mapping[str, Any], *, same_options: bo
                 raise ValueError(f"The saved state does not fit parameter {name!r}: {problem}.")
     for name, parameter in stepper.parameters.items():
         parameter.restore(saved[name]["step"], saved[name]["state"])
-    stepper.updater.job.steps, stepper.watch = state["steps"], watch
+    stepper.updater.job.steps, stepper.watch = state["steps"], watch if stepper.options.plateau else Watch()
 
 
 @contextmanager

@@ -28,6 +28,7 @@ class Parameter:
         usable = contiguous and weights.flags.aligned and weights.dtype.isnative
         self.weights = weights if usable else np.array(weights, weights.dtype.name, order="C")
         self.rule, self.clock = rule, clock
+        self.rule_averages = type(rule.rule).evaluation_weights is not Rule.evaluation_weights
         self.slots = {name: _zeros_like(self.weights) for name, _ in formula.slots}
         self.scalars = {name: position for position, (name, _) in enumerate(formula.scalars, 1)}
 
@@ -42,6 +43,16 @@ class Parameter:
             slot[...] = state.get(name, 0)
         for name, position in self.scalars.items():
             self.clock[position] = state.get(name, 0)
+
+    def forget_averages(self) -> None:
+        """For when the weights have been replaced. A rule that averages by itself must start again."""
+        if self.rule_averages:
+            self.restore(0, {})
+        elif "moving_average_weight" in self.scalars:
+            self.clock[self.scalars["moving_average_weight"]] = 0
+
+    def is_finite(self) -> bool:
+        return all(np.isfinite(array).all() for array in (self.weights, *self.state().values()))
 
     def evaluation_weights(self) -> np.ndarray:
         """Return the weights to predict with: `weights` itself, unless the rule or the options average."""
@@ -86,21 +97,17 @@ class Stepper:
     @property
     def averages(self) -> bool:
         """Whether the weights to predict with can differ from those that are stepped."""
-        own = (type(p.rule.rule).evaluation_weights is not Rule.evaluation_weights for p in self.parameters.values())
-        return self.options.average is not None or any(own)
+        return self.options.average is not None or any(p.rule_averages for p in self.parameters.values())
 
-    def use_epoch_length(self, updates: int) -> None:
-        self._rates = [with_epoch_length(rule.lr, updates) for rule in self.rules]
+    def use_epoch_length(self, updates: int, shift: int) -> None:
+        self._rates = [with_epoch_length(rule.lr, updates, shift) for rule in self.rules]
 
     def rate(self, step: int, group: int = 0) -> float:
         """The rate of an update, counted from 0."""
-        return self.scheduled_rate(step, group) * self.watch.scale
-
-    def scheduled_rate(self, step: int, group: int) -> float:
         lr = self._rates[group]
         rate = float(lr(step)) if callable(lr) else lr
         require_rate(rate, step)
-        return rate
+        return rate * self.watch.scale
 
     def prepare_next_rates(self) -> None:
         for group in range(len(self._rates)):

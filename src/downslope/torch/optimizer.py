@@ -1,6 +1,7 @@
 """A rule behind torch's `Optimizer` interface."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -48,6 +49,7 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         require_rule(rule)
         self.rule, self.error_if_nonfinite = rule, error_if_nonfinite
+        self._turn = threading.Lock()  # a step releases the GIL while kernels hold the gradients' addresses
         defaults = {
             **group_settings(rule),
             "lr": float(rule.lr(0)) if callable(rule.lr) else rule.lr,
@@ -94,13 +96,14 @@ class Optimizer(torch.optim.Optimizer):
                 loss = closure()
         if self.error_if_nonfinite:
             self._require_finite_gradients()
-        if self._plan is None or not self._plan.follows(self.param_groups, self.state):
-            self._plan = Plan(self.rule, self.param_groups, self.state)
-        rates = [float(group["lr"]) for group in self.param_groups]
-        if callable(self.rule.lr):
-            self._run_on_schedule(self._plan, rates, self.rule.lr)
-        else:
-            self._plan.run(rates)
+        with self._turn:
+            if self._plan is None or not self._plan.follows(self.param_groups, self.state):
+                self._plan = Plan(self.rule, self.param_groups, self.state)
+            rates = [float(group["lr"]) for group in self.param_groups]
+            if callable(self.rule.lr):
+                self._run_on_schedule(self._plan, rates, self.rule.lr)
+            else:
+                self._plan.run(rates)
         return loss
 
     _hooked_step = torch._disable_dynamo(torch.optim.Optimizer.profile_hook_step(_step))
@@ -162,7 +165,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._plan = None
+        self._plan, self._turn = None, threading.Lock()
 
 
 def _assign(values: dict[torch.Tensor, torch.Tensor]) -> None:

@@ -1,0 +1,89 @@
+"""What is due after an epoch: checking for divergence, scoring the network, and keeping the best weights."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from downslope.network.data import Data
+from downslope.network.epochs import Epochs, History
+from downslope.network.network import Network
+from downslope.network.workspace import Workspace
+
+_BLOW_UP = 1e4  # a loss that has grown this many times has diverged, even while it is finite
+_LARGE_LOSS = 1e6  # far below any whose gradient could overflow when squared
+
+
+class Judge:
+    """Decides which weights the network shows during one call of `train`."""
+
+    def __init__(
+        self,
+        net: Network,
+        loop: Epochs,
+        data: Data,
+        held_out: Data | None,
+        metric: Callable[[Network], float] | None,
+        threads: int | None,
+        min_delta: float,
+    ) -> None:
+        self._net, self._loop, self._run, self._metric, self._min_delta = net, loop, loop.run, metric, min_delta
+        self._training_loss = lambda: Workspace(net._architecture, net._parameters, data, threads).sweep()
+        self._validation = held_out and Workspace(net._architecture, net._parameters, held_out, threads)
+        self.watches = bool(held_out or metric)
+        self._best_score, self._checked, run = math.inf, 0, loop.run
+        if not self.watches:
+            run.forget_best()
+        elif run.best is not None:  # scored again, since an earlier call may have watched something else
+            run.show(net._parameters, run.best)
+            self._best_score = self._score(History())
+        if run.progress.judged < run.progress.epoch and not run.progress.position:  # Ctrl-C came just as it ended
+            self._judge(History())
+
+    def keep_progress(self) -> None:
+        """While the loss is near its lowest, show the weights, so that a late divergence does not lose the whole run."""
+        losses = self._loop.history.loss
+        if len(losses) > 1 and losses[-1] <= 1.5 * min(losses) and np.isfinite(self._run.weights).all():
+            self._run.show(self._net._parameters)
+
+    def end_epoch(self) -> None:
+        history = self._loop.history
+        self._require_sound()
+        if self._judge(history):
+            history.best_epoch = len(history.loss) - 1
+
+    def _judge(self, history: History) -> bool:
+        """Show and score the weights, and return whether they are the best so far."""
+        run = self._run
+        run.show(self._net._parameters)
+        score = self._score(history) if self.watches else run.progress.last_loss
+        improved = self.watches and score < self._best_score
+        if self.watches:
+            run.waited = 0 if score < self._best_score - self._min_delta else run.waited + 1
+        if run.stepper.options.plateau:
+            run.stepper.observe(score)
+        run.progress.judged = run.progress.epoch
+        if improved:
+            run.best, self._best_score = run.shown.copy(), score
+        return improved
+
+    def _score(self, history: History) -> float:
+        if self._validation:
+            history.val_loss.append(self._validation.sweep())
+        if self._metric:
+            history.metric.append(float(self._metric(self._net)))
+        return (history.metric or history.val_loss)[-1]
+
+    def _require_sound(self) -> None:
+        """Catch the divergence that a finite loss hides, before the network is given the new weights."""
+        loop, run = self._loop, self._run
+        losses, self._checked = loop.history.loss[self._checked :], len(loop.history.loss)
+        if not np.isfinite(run.weights).all():
+            raise loop.diverged("the weights are no longer finite")
+        # The first batch may just have been an easy one, so the earlier weights are tried on all the rows.
+        if losses[-1] > _BLOW_UP * (1 + loop.first_loss):
+            before = self._training_loss()
+            if losses[-1] > _BLOW_UP * (1 + before):
+                raise loop.diverged(f"the loss grew from {before:.3g} to {losses[-1]:.3g}")
+        if max(losses) > _LARGE_LOSS and not all(p.is_finite() for p in run.stepper.parameters.values()):
+            raise loop.diverged("the gradients are so large that the rule's state overflowed")
