@@ -117,6 +117,19 @@ def test_the_pasted_code_builds_the_winning_estimator(study):
     assert study.model.solver == (solver if losses["tuned"] < losses["default"] else "auto")
 
 
+def test_a_rate_that_the_full_estimator_cannot_bear_is_lowered(sales, study, monkeypatch):
+    fit, found = ds.MLPRegressor.fit, study.table["lr"].iloc[0]
+
+    def fragile(self, *arguments, **options):
+        if self.solver != "auto" and self.solver.lr >= found:
+            raise ds.Diverged("too high")
+        return fit(self, *arguments, **options)
+
+    monkeypatch.setattr(ds.MLPRegressor, "fit", fragile)
+    model = ds.compare(*sales, **QUICK).results["model"]
+    assert model["lr"] < found and f"lr={model['lr']}" in model["code"] and "tuned" in model["validation"]
+
+
 def test_saving_writes_all_four_files_or_none(sales, study, tmp_path, monkeypatch):
     study.save(tmp_path)
     assert json.loads((tmp_path / "results.json").read_text()) == study.results

@@ -73,6 +73,7 @@ def command(
     TABLE is a file, or a built-in example such as digits or moons. If it is interrupted, the same command resumes.
     """
     from downslope.study import FILES, compare
+    from downslope.study.posing import split_by_time
     from downslope.tables import find_column, prepare, read
 
     rules = None if optimizers is None else dict(map(_labelled_rule, optimizers))
@@ -80,7 +81,7 @@ def command(
     source = read(table, **corrections)
     groups, times = (name and source.frame[find_column(source.frame.columns, name)] for name in (group, time))
     problem = prepare(source, target, drop if group is None else (*drop, group), task)
-    shared.show_problem(problem)
+    shared.show_problem(problem if time is None else split_by_time(problem))
 
     with _folder(Path(out)) as folder:
         for name in FILES:
@@ -184,13 +185,13 @@ def _show(study: "Study", folder: Path) -> None:
     headline, *sentences = verdict(results)
     console.print(f"\n{headline}", style="bold")
     console.print("\n".join(sentences) + "\n")
-    header = ["", "", f"Validation {METRICS[results['loss']]}", "Gap (95% interval)", "Untuned", "Rate", "Seconds"]
+    header = ["", "", METRICS[results["loss"]], "gap (95%)", "untuned", "rate", "seconds"]
     rows = [
         (
             row["label"],
             standing(row, results),
             number(row["loss"]),
-            "{} ({} to {})".format(*(excess(row[f"ratio{end}"]) for end in ("", "_low", "_high"))) if place else "",
+            f"{excess(row['ratio_low'])} to {excess(row['ratio_high'])}" if place else "",
             number(row["untuned"]),
             f"{row['lr']:g}",
             number(row["seconds"], 2),

@@ -91,8 +91,12 @@ def _ranking(results: Results) -> str:
 
 def _model(results: Results) -> str:
     tuned = f"the settings found for {results['best']}"
+    if results["model"]["lr"] < results["ranking"][0]["lr"]:
+        tuned += " (at a lower rate)"
     if results["model"]["choice"] == "tuned":
         text = f"The model is the full estimator with {tuned}, which validated better than its defaults."
+    elif "tuned" not in results["model"]["validation"]:
+        text = f"The model is the default estimator, since it diverged with {tuned}."
     else:
         text = f"The model is the default estimator, which validated better than {tuned}."
     metric = "accuracy" if results["table"]["classes"] else "rmse"

@@ -20,7 +20,7 @@ from downslope.search.contenders import Contender, Setting
 from downslope.search.dataset import Dataset, Encoded
 from downslope.search.plan import Plan
 from downslope.search.splits import FOLDS
-from downslope.search.tuning import Point
+from downslope.search.tuning import FIRST_SCAN, Point
 
 # As multiples of a constant guess's loss: below the first a run is as good as perfect, and at the second it is lost.
 _PERFECT, _LOST = 1e-3, 10.0
@@ -97,7 +97,9 @@ class Bench:
 
     def key(self, trial: Trial) -> str:
         """Return a digest of all that the trial's outcome depends on."""
-        return str(joblib.hash(repr((self._digests[trial.label], trial.point, trial.split))))
+        setting = self.setting(trial.label, trial.point)
+        run = setting.lr, setting.weight_decay, trial.point is None, trial.split
+        return str(joblib.hash(repr((self._digests[trial.label], run))))
 
     @cached_property
     def _digests(self) -> dict[str, str]:
@@ -106,17 +108,19 @@ class Bench:
         shared = joblib.hash(
             (version("downslope"), cells, str(data.features.dtypes.tolist()), data.splitter, self.plan)
         )
-        return {label: joblib.hash((shared, self._behaviour(each))) for label, each in self.contenders.items()}
+        return {label: joblib.hash((shared, self._behaviour(label))) for label in self.contenders}
 
-    def _behaviour(self, contender: Contender) -> str:
+    def _behaviour(self, label: str) -> str:
         """Describe a contender by its arithmetic and rates, which change when a user edits a rule or schedule."""
-        rule, batches = contender.rule, self.plan.batches(contender)
-        lr = with_epoch_length(rule.lr, batches)
+        contender, width = self.contenders[label], self.plan.width
+        batches = self.plan.batches(contender)
+        lr = with_epoch_length(contender.rule.lr, batches)
         rates = [lr(step) for step in range(self.plan.epochs * batches)] if callable(lr) else lr
-        width = self.plan.width
-        formulas = [trace(rule.for_shape(shape), shape) for shape in ((width, width), (width,))]
-        traits = rule.typical_lr, rule.decoupled, rule.scheduled, contender.schedule, contender.batch_size
-        return repr((formulas, rates, traits))
+        rules = contender.rule, self.setting(label, FIRST_SCAN[0]).rule  # the second is sure to decay
+        formulas = [trace(rule.for_shape(shape), shape) for rule in rules for shape in ((width, width), (width,))]
+        evaluation = contender.rule.evaluation_weights.__code__
+        training = contender.rule.scheduled, contender.schedule, contender.batch_size
+        return repr((formulas, evaluation.co_code, evaluation.co_consts, rates, training))
 
     def _encode(self, number: int) -> tuple[Encoded, float]:
         """Return a split, and the loss of a constant guess on rows like its training rows."""

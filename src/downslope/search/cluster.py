@@ -6,7 +6,7 @@ worker, including one that joins late or replaces another, so losing a worker lo
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
@@ -49,7 +49,7 @@ def on_cluster(
         client = stack.enter_context(_connect(cluster)) if isinstance(cluster, str) else cluster
         name = f"downslope-{uuid4().hex}"
         client.register_plugin(_Delivery(bench), name=name)
-        stack.callback(lambda: client.status == "running" and client.unregister_worker_plugin(name))
+        stack.callback(_withdraw, client, name)
         try:
             yield partial(_run, name), _Backend(client=client)
         except (KilledWorker, CancelledError) as error:
@@ -63,6 +63,13 @@ def _connect(address: str) -> Client:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except OSError as error:
         raise ConnectionError(f"No Dask scheduler answers at {address}. Check the address.") from error
+
+
+def _withdraw(client: Client, name: str) -> None:
+    # This fails if a worker is just leaving or joining, which must not cost the finished trials.
+    if client.status == "running":
+        with suppress(OSError, KeyError):
+            client.unregister_worker_plugin(name)
 
 
 def _run(name: str, trial: Trial) -> Outcome:

@@ -2,13 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from downslope.search.bench import Bench
 from downslope.search.contenders import DEFAULT_SCHEDULE, BatchSize, Optimizers, field
@@ -22,10 +19,9 @@ from downslope.search.workers import workers
 from downslope.settings import Count, Positive, Whole, require
 from downslope.storage import StrPath
 from downslope.study.final import finish
+from downslope.study.posing import posed
 from downslope.study.progress import Clock, Progress
 from downslope.study.study import Study
-from downslope.tables import Problem, Schema, find_column, pose
-from downslope.tables.wording import counted
 
 RESULTS_FORMAT = 1
 
@@ -72,7 +68,7 @@ def compare(
     require(Positive | None, budget=budget)
     if n_jobs != -1:
         require(Count, n_jobs=n_jobs)
-    problem, groups, times = _posed(X, y, task, groups, time)
+    problem, groups, times = posed(X, y, task, groups, time)
     data = Dataset.of(problem, groups, times, int(seed))
     budget = float(budget or default_budget(len(data.y), len(contenders)))
     plan = plan_for(budget, len(data.test.train), *data.network_ends(), contenders.values())
@@ -103,61 +99,6 @@ def compare(
         "method": {"seed": int(seed), "budget": budget, "split": split, **_method(tournament)},
     }
     return Study(results, model, pd.DataFrame(trial_records(tournament)), problem.rows[data.test.held])
-
-
-def _posed(X: Any, y: Any, task: str | None, groups: Any, time: Any) -> tuple[Problem, Any, np.ndarray | None]:
-    """Return the problem, with the group and the rank in time of each row that it keeps."""
-    if groups is not None and time is not None:
-        raise ValueError("Splits can follow groups or time, but not both. Choose the one that new rows will differ in.")
-    if isinstance(X, Problem):  # from the command line
-        problem = X
-    else:
-        X = _frame(X)
-        if time is not None and types.is_scalar(time):
-            time = X[find_column(X.columns, time)]
-        if groups is not None and types.is_scalar(groups):
-            name = find_column(X.columns, groups)
-            X, groups = X.drop(columns=[name]), X[name]
-        if y is None:
-            raise ValueError("compare needs a target: pass y, with one value for each row of X.")
-        problem = pose(X, y, task)
-    size = len(problem.table.frame if problem.table else X)
-    if groups is not None:
-        groups = _per_row(groups, size, "groups").iloc[problem.rows]
-    if time is None:
-        return problem, groups, None
-
-    times = _ranks_in_time(_per_row(time, size, "time").iloc[problem.rows])
-    if not (known := ~np.isnan(times)).any():
-        raise ValueError("No row has a time. Give a column of dates or numbers.")
-    if not known.all():
-        notes = [*problem.notes, f"Set aside {counted(np.sum(~known), 'row')} with no time."]
-        problem = replace(problem, X=problem.X[known], y=problem.y[known], rows=problem.rows[known], notes=notes)
-    return problem, None, times[known]
-
-
-def _frame(X: Any) -> pd.DataFrame:
-    if isinstance(X, pd.DataFrame):
-        return X
-    if hasattr(X, "toarray") or np.ndim(X) != 2:
-        raise ValueError(f"X must be a data frame or a dense array of rows by columns, got {type(X).__name__}.")
-    return pd.DataFrame(X)
-
-
-def _per_row(values: Any, rows: int, name: str) -> pd.Series:
-    if np.shape(values) != (rows,):
-        raise ValueError(f"{name} must hold one value for each of the {rows:,} rows, but has shape {np.shape(values)}.")
-    return pd.Series(values)
-
-
-def _ranks_in_time(time: pd.Series) -> np.ndarray:
-    if not (types.is_numeric_dtype(time) or time.dtype.kind in "Mm" or isinstance(time.dtype, pd.PeriodDtype)):
-        frame = time.to_frame("time")
-        schema = Schema.learn(frame)
-        if schema.columns[0].kind not in ("date", "number"):
-            raise ValueError(f"The time must be dates or numbers, but it holds {str(time.iloc[0])!r}.")
-        time = schema.apply(frame)["time"]
-    return time.rank(method="dense").to_numpy(float, na_value=np.nan)
 
 
 def _method(tournament: Tournament) -> dict[str, Any]:
