@@ -12,6 +12,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
 
 from downslope.estimators import MLPClassifier, MLPRegressor
 from downslope.estimators.blending import blend
@@ -20,7 +21,8 @@ from downslope.estimators.rows import Rows
 
 def held_out_error(model, X, y):
     X, X_test, y, y_test = train_test_split(X, y, random_state=0)
-    model.fit(X, y)
+    with threadpool_limits(1):  # the peers' threads spin on a busy machine
+        model.fit(X, y)
     if hasattr(model, "predict_proba"):
         return log_loss(y_test, model.predict_proba(X_test))
     return root_mean_squared_error(y_test, model.predict(X_test))

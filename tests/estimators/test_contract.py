@@ -24,10 +24,6 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
-def test_the_two_estimators_share_their_defaults():
-    assert MLPClassifier().get_params() == MLPRegressor().get_params() | {"class_weight": None}
-
-
 @pytest.mark.parametrize("solver", ["adam", Adam(lr=0.5)])
 def test_a_grid_search_reaches_the_rules_settings_through_a_pipeline(blobs, solver):
     pipeline = make_pipeline(StandardScaler(), MLPClassifier(solver=solver, n_networks=1, random_state=0))

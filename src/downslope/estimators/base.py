@@ -80,7 +80,7 @@ class MLP(Fitted, Parameters):
         self, model: Model, rows: Rows, groups: np.ndarray | None, validation: Rows | None, holds_out: bool
     ) -> Self:
         """Encode checked rows, divide them into folds, and train."""
-        split = partial(hold_out, rows.y, fraction=self._fraction(len(rows.y)), groups=groups, seed=model.seed)
+        split = partial(hold_out, rows.y, fraction=self._fraction(rows.y), groups=groups, seed=model.seed)
         if holds_out and self.n_networks == 1:  # no network trains on these, so the encoder must not see them either
             holds_out = False
             for held in split(folds=1):

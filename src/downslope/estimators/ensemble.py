@@ -93,16 +93,21 @@ class Training:
     def _new_member(
         self, name: str, recipe: Recipe, fold: Fold, number: int, scores: np.ndarray | None, seed: int
     ) -> Member:
-        scale = np.where(self.model.encoder.is_ramp, recipe.ramps, 1.0)
-        if scores is not None and recipe.focus:
-            scale *= emphasis(scores, recipe.focus, fold.sample() * scale)
-        X = fold.rows.X
-        if self.adapts and sparse.issparse(X) and X.nnz:  # a column that is never set would add only noise
-            scale *= np.bincount(X.indices, minlength=len(scale)) > 0
-        network = recipe.network(int(np.count_nonzero(scale)), self.model.target, seed)
+        scale = self._scale(recipe, fold, scores) if self.adapts else None
+        inputs = self.model.encoder.width if scale is None else int(np.count_nonzero(scale))
+        network = recipe.network(inputs, self.model.target, seed)
         _, y, weight = fold.rows.targets(fold.training)
         network.biases[-1][:] = self.model.target.starting_outputs(y, weight)
-        return Member(network, name, number, None if (scale == 1).all() else scale.astype(np.float32))
+        return Member(network, name, number, scale)
+
+    def _scale(self, recipe: Recipe, fold: Fold, scores: np.ndarray | None) -> np.ndarray | None:
+        X = fold.rows.X
+        if sparse.issparse(X):  # a column that is never set would add only noise
+            return (np.bincount(X.indices, minlength=X.shape[1]) > 0).astype(np.float32) if X.nnz else None
+        scale = np.where(self.model.encoder.is_ramp, recipe.ramps, 1.0)
+        if scores is not None:
+            scale *= emphasis(scores, recipe.focus, fold.sample() * scale)
+        return scale.astype(np.float32)
 
     def _judge(self, logits: np.ndarray) -> None:
         """Weigh the recipes, and score their blend, by their outputs on each fold's validation rows in turn."""

@@ -114,13 +114,16 @@ class Fitted:
         if ax is None:
             import matplotlib.pyplot as plt
 
-            ax = plt.subplots()[1]
+            ax = plt.subplots(layout="constrained")[1]
         for member in members:
             curves = ("training", "C0", member.loss), ("validation", "C1", member.validation_loss)
             for label, color, curve in curves:
                 if curve:
                     style = {"label": label} if member is members[0] else {"alpha": 0.3, "linewidth": 1}
                     ax.plot(range(1, len(curve) + 1), curve, color=color, **style)
+        if members[0].validation_score:
+            best = 1 + int(np.argmax(members[0].validation_score))
+            ax.axvline(best, color="gray", linestyle=":", label="best epoch")
         ax.set(xlabel="epoch", ylabel=self._model.target.loss.replace("_", " "), yscale="log")
         ax.legend()
         return ax

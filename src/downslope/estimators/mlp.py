@@ -1,5 +1,6 @@
 """The two estimators."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,7 +14,6 @@ from downslope.estimators.inputs import checked_labels, checked_values
 from downslope.estimators.model_file import read_model
 from downslope.estimators.rows import Rows
 from downslope.estimators.targets import Classes, Target, Values, without_wild_values
-from downslope.rules import Rule
 from downslope.storage import StrPath
 
 
@@ -68,6 +68,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
         return self._partial_fit(X, y, sample_weight, None)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MLPClassifier(ClassifierMixin, MLP):
     """Neural networks that predict a class, or several labels, from a table, with calibrated probabilities.
 
@@ -77,41 +78,12 @@ class MLPClassifier(ClassifierMixin, MLP):
         class_weight: "balanced", or a dict of weights by label. Probabilities then follow the weighted classes.
     """
 
+    class_weight: Any = None
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **MLP._parameter_constraints,
         "class_weight": [StrOptions({"balanced"}), dict, None],
     }
-
-    # scikit-learn finds an estimator's arguments in its signature, so they must all be spelled out again.
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = "auto",
-        activation: str = "relu",
-        *,
-        solver: str | Rule = "auto",
-        alpha: float = 0.0,
-        batch_size: int | str = "auto",
-        learning_rate: Any = "cosine",
-        learning_rate_init: float | str = "auto",
-        max_iter: int | str = "auto",
-        shuffle: bool = True,
-        random_state: Any = None,
-        tol: float = 0.0,
-        verbose: bool | int = False,
-        warm_start: bool = False,
-        early_stopping: bool = True,
-        validation_fraction: float | str = "auto",
-        n_iter_no_change: float | str = "auto",
-        scoring: Any = "loss",
-        dropout: float | str = "auto",
-        n_networks: int | str = "auto",
-        preprocessing: Any = "bins",
-        n_jobs: int | None = None,
-        class_weight: Any = None,
-    ) -> None:
-        arguments = locals()
-        super().__init__(**{name: arguments[name] for name in MLP._get_param_names()})
-        self.class_weight = class_weight
 
     @property
     def classes_(self) -> np.ndarray:

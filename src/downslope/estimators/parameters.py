@@ -1,6 +1,6 @@
 """The estimators' arguments: what each may be, and the recipes that they add up to."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -19,8 +19,32 @@ _LBFGS_ITERATIONS = 200
 _STREAMING_RULE = ADAMW.replace(lr=3e-3, weight_decay=0.1)
 
 
+@dataclass(eq=False, repr=False)
 class Parameters(BaseEstimator):
     """Holds the arguments. Whatever is left at "auto" comes from the table's size."""
+
+    hidden_layer_sizes: Any = "auto"
+    activation: str = "relu"
+    _: KW_ONLY
+    solver: str | Rule = "auto"
+    alpha: float = 0.0
+    batch_size: int | str = "auto"
+    learning_rate: Any = "cosine"
+    learning_rate_init: float | str = "auto"
+    max_iter: int | str = "auto"
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 0.0
+    verbose: bool | int = False
+    warm_start: bool = False
+    early_stopping: bool = True
+    validation_fraction: float | str = "auto"
+    n_iter_no_change: float | str = "auto"
+    scoring: Any = "loss"
+    dropout: float | str = "auto"
+    n_networks: int | str = "auto"
+    preprocessing: Any = "bins"
+    n_jobs: int | None = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "hidden_layer_sizes": [_AUTO, "array-like", _COUNT],
@@ -45,53 +69,6 @@ class Parameters(BaseEstimator):
         "preprocessing": [StrOptions({"bins", "scale", "none"})],
         "n_jobs": [Interval(Integral, None, -1, closed="right"), _COUNT, None],
     }
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = "auto",
-        activation: str = "relu",
-        *,
-        solver: str | Rule = "auto",
-        alpha: float = 0.0,
-        batch_size: int | str = "auto",
-        learning_rate: Any = "cosine",
-        learning_rate_init: float | str = "auto",
-        max_iter: int | str = "auto",
-        shuffle: bool = True,
-        random_state: Any = None,
-        tol: float = 0.0,
-        verbose: bool | int = False,
-        warm_start: bool = False,
-        early_stopping: bool = True,
-        validation_fraction: float | str = "auto",
-        n_iter_no_change: float | str = "auto",
-        scoring: Any = "loss",
-        dropout: float | str = "auto",
-        n_networks: int | str = "auto",
-        preprocessing: Any = "bins",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.solver = solver
-        self.alpha = alpha
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.learning_rate_init = learning_rate_init
-        self.max_iter = max_iter
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.tol = tol
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.scoring = scoring
-        self.dropout = dropout
-        self.n_networks = n_networks
-        self.preprocessing = preprocessing
-        self.n_jobs = n_jobs
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the arguments, and if `deep`, a rule's settings as `solver__lr` and so on."""
@@ -127,8 +104,8 @@ class Parameters(BaseEstimator):
     def _folds(self, rows: int, inputs: int) -> int:
         return folds_for(rows, inputs) if self.n_networks == "auto" else int(self.n_networks)
 
-    def _fraction(self, rows: int) -> float:
-        return fraction_for(rows) if self.validation_fraction == "auto" else float(self.validation_fraction)
+    def _fraction(self, y: np.ndarray) -> float:
+        return fraction_for(y) if self.validation_fraction == "auto" else float(self.validation_fraction)
 
     def _recipes(self, rows: int, inputs: int, outputs: int, stops: bool) -> dict[str, Recipe]:
         """Return the recipes by name, the main one first. Without early stopping, a blend cannot be judged."""

@@ -7,6 +7,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
 
+import numpy as np
+
 from downslope import schedules
 from downslope.estimators.targets import Target
 from downslope.network import Network
@@ -23,7 +25,7 @@ SCHEDULES: dict[str, Callable[[float, int], Rate]] = {
 }
 
 ADAMW = AdamW(lr=1e-2, betas=(0.9, 0.95), weight_decay=1.0)
-MUON = Muon(lr=2e-2, weight_decay=0.3, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw")
+MUON = Muon(lr=2e-2, weight_decay=0.2, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw")
 
 # With more inputs than this, the first layer takes nearly all the time and memory.
 _WIDE = 2000
@@ -82,9 +84,8 @@ def recipes_for(
         main = Recipe(hidden, rule, _epochs(10, rows), _batch_size(rows, 4), dropout=0.1, focus=0.7)
         return {"main": main, "linear": linear}
     # Muon needs large batches to be affordable, which leaves a small table too few updates.
-    width, usual = 64, ADAMW.replace(lr=0.015, weight_decay=0.4)
-    if rows >= _SMALL:
-        width, usual = 32 * min(round(0.5 * rows**0.25), 5), MUON
+    usual = ADAMW.replace(lr=0.015, weight_decay=0.4) if rows < _SMALL else MUON
+    width = 64 if rows < _SMALL else 32 * min(round(0.4 * rows**0.25), 5)
     return {
         "main": _main_recipe(rows, [inputs, *((width, width) if hidden is None else hidden), outputs], rule or usual),
         "sharp": brief((64, 64) if hidden is None else hidden, rule or ADAMW, dropout=0.1, focus=0.7, ramps=1.5),
@@ -99,10 +100,10 @@ def _main_recipe(rows: int, sizes: list[int], rule: Rule) -> Recipe:
     if isinstance(rule, Muon):  # each of its iterations takes three products, whose cost a larger batch shares
         batch_size = _batch_size(rows, 5)
         flop += rule.ns_steps * sum(2 * a * a * (a + 2 * b) for a, b in layers[:-1]) / batch_size
-    # A small table spends its time on more folds instead, which gains more there.
-    affordable = (3.5e6 if rows < _SMALL else 13e6) / flop
-    epochs = _epochs(min(max(affordable, 16), 80), rows)
-    return Recipe(tuple(sizes[1:-1]), rule, epochs, batch_size, dropout=0.03, focus=0.3, ramps=0.7)
+    # A small table spends its time on more folds instead, and has fewer ramps, which can each be higher.
+    affordable, ramps = (3.5e6, 0.8) if rows < _SMALL else (13e6, 0.45)
+    epochs = _epochs(min(max(affordable / flop, 16), 64), rows)
+    return Recipe(tuple(sizes[1:-1]), rule, epochs, batch_size, dropout=0.03, focus=0.25, ramps=ramps)
 
 
 def scout_for(rows: int) -> Recipe:
@@ -116,8 +117,11 @@ def folds_for(rows: int, inputs: int) -> int:
     return 2 if inputs > _WIDE or rows > _HUGE else 6 if rows < _SMALL else 4
 
 
-def fraction_for(rows: int) -> float:
-    """Return the share of the rows that each network holds out: less of a table that has more."""
+def fraction_for(y: np.ndarray) -> float:
+    """Return the share of the rows that each network holds out: less of a table that has more to spare."""
+    rows = len(y)
+    if y.ndim == 1:  # with one class far commoner than the rest, it is the rest that must be enough
+        rows = min(rows, 5 * (rows - np.bincount(y).max()))
     return 1 / min(max(round(0.2 * math.sqrt(rows)), 6), 20)
 
 

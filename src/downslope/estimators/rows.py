@@ -57,8 +57,9 @@ def hold_out(y: np.ndarray, folds: int, fraction: float, groups: np.ndarray | No
         codes, names = pd.factorize(groups, use_na_sentinel=False)
         if len(names) < 2:
             raise ValueError("groups has one value, so no group can be held out. Leave groups out.")
-        turns, fraction = random.permutation(len(names))[codes], max(fraction, 1 / len(names))
-    part, whole = Fraction(fraction).limit_denominator(len(y)).as_integer_ratio()
+        turns = random.permutation(len(names))[codes]
+    units = int(turns.max()) + 1
+    part, whole = Fraction(min(max(fraction, 1 / units), 1 - 1 / units)).limit_denominator(units).as_integer_ratio()
     spare = np.bincount(y)[y] > 1 if y.ndim == 1 else True
     held = [np.flatnonzero(((turns + fold) * part % whole < part) & spare) for fold in range(folds)]
     return held if all(0 < len(rows) < len(y) for rows in held) else []

@@ -1,5 +1,6 @@
 """Letting a scikit-learn scorer judge one network while it trains."""
 
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,12 @@ def scorer_for(scoring: Any, target: Target) -> Scorer | None:
     if scoring == "loss":
         return None
     scorer = get_scorer(scoring)
+    takes_weights = any(
+        p.name == "sample_weight" or p.kind is p.VAR_KEYWORD for p in signature(scorer).parameters.values()
+    )
 
     def score(network: Network, rows: Rows) -> float:
-        weights = {} if rows.weight is None else {"sample_weight": rows.weight}
+        weights = {"sample_weight": rows.weight} if takes_weights and rows.weight is not None else {}
         if isinstance(target, Classes):
             y = rows.y.astype(int) if target.multilabel else target.classes[rows.y]
             value = scorer(_Classifier(network, target), rows.X, y, **weights)

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler
 
-from downslope.tables.encoding_categories import Categories, mean_targets
+from downslope.tables.encoding_categories import MOST_LEVELS, Categories, mean_targets
 from downslope.tables.encoding_numbers import Numbers
 
 MAX_ENCODED_VALUES = 2**32
@@ -18,7 +18,6 @@ Treatment = Literal["bins", "scale", "none"]
 
 _MOST_BINS = 32
 _MOST_RAMPS = 400
-_MOST_LEVELS = 64
 _MOST_AVERAGES = 8
 _FEWEST_TO_CROSS_FIT = 10
 # Past this many values (1 GiB) in all, columns get fewer bins and levels.
@@ -152,7 +151,7 @@ class Encoder:
                 targets = _targets(y, _MOST_AVERAGES if y.ndim == 2 else min(y.max(), _MOST_AVERAGES))
             for j, dtype in enumerate(X.dtypes):
                 if isinstance(dtype, pd.CategoricalDtype):
-                    most = min(_MOST_LEVELS, max(2 * room, 16))
+                    most = min(MOST_LEVELS, max(2 * room, 16))
                     self._categories[j], held_out = Categories.learn(X.iloc[:, j], most, targets)
                     averages.append(held_out)
                 elif dtype.kind == "M":

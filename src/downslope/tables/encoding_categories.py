@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
+MOST_LEVELS = 64
 # A level's mean is pulled towards that of all rows, as if by this many more rows.
 _PRIOR_ROWS = 4.0
 
@@ -32,6 +33,7 @@ class Categories:
         if not (
             self.shares.ndim == 1
             and self.averages.ndim == 2
+            and len(self.shares) <= MOST_LEVELS
             and len(self.shares) <= len(set(self.levels)) == len(self.levels) == len(self.averages) - 1
             and np.isfinite(self.shares).all()
             and np.isfinite(self.averages).all()
