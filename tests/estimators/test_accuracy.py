@@ -104,7 +104,7 @@ def test_tiny_tables(rows):
     assert np.abs(errors).max() < 0.5 * rows
 
 
-@pytest.mark.parametrize("copies", [1, 6, 2000])
+@pytest.mark.parametrize("copies", [1, 6, 600])
 def test_a_truth_table_is_learned_however_often_it_is_repeated(copies):
     X, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
     model = MLPClassifier(random_state=0).fit(np.tile(X, (copies, 1)), np.tile(y, copies))

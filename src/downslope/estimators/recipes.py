@@ -144,5 +144,5 @@ def _batch_size(rows: int, size: float) -> int:
 
 
 def _epochs(usual: float, rows: int) -> int:
-    """Very many rows need fewer passes over them, and very few need more."""
-    return math.ceil(usual * min(max(1, 100 / rows), 3, math.sqrt(30_000 / rows)))
+    """Very many rows need fewer passes over them."""
+    return math.ceil(usual * min(1, math.sqrt(30_000 / rows)))
