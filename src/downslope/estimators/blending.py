@@ -28,7 +28,8 @@ def blend(logits: np.ndarray, held_out: Rows, loss: str) -> np.ndarray:
         excess = weights.sum() - 1
         return value + pull * excess**2, np.einsum("rno,no->r", logits, slopes) + 2 * pull * excess
 
-    return minimize(objective, np.full(recipes, 1 / recipes), jac=True, bounds=[(0, None)] * recipes).x
+    # TNC calls no BLAS, whose threads would go on spinning beside the next fit.
+    return minimize(objective, np.full(recipes, 1 / recipes), jac=True, bounds=[(0, None)] * recipes, method="TNC").x
 
 
 def _surprise(z: np.ndarray, y: np.ndarray, share: np.ndarray, loss: str) -> tuple[float, np.ndarray]:

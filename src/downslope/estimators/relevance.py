@@ -19,7 +19,7 @@ def relevance(scout: Network, X: np.ndarray, sources: np.ndarray, seed: int) -> 
     (first, last), bias = scout.weights, scout.biases[0]
     # Random signs make the squared slopes of many outputs add up in one backward pass.
     signs = random.choice(np.array([-1, 1], np.float32), (len(X), last.shape[1]))
-    slopes = ((signs @ last.T) * (X @ first + bias > 0)) @ first.T
+    slopes = _product(_product(signs, last.T) * (_product(X, first) + bias > 0), first.T)
 
     # A column's inputs can only move together, so they are moved towards those of another row.
     moves = X - np.roll(X, 1, axis=0)
@@ -40,3 +40,10 @@ def emphasis(scores: np.ndarray, focus: float, X: np.ndarray) -> np.ndarray:
     """Return a factor for each input, a power of its relevance. The total variance does not depend on `focus`."""
     factors = (scores + 1e-4) ** focus
     return _GAIN * factors / np.sqrt(np.average(factors**2, weights=X.var(axis=0) + 1e-12))
+
+
+def _product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Multiply with the trainer's kernel. BLAS would wake threads that then spin on the cores that folds need."""
+    layer = Network(matrix.shape, "squared_error")
+    layer.weights[0][...] = matrix
+    return layer.predict(rows, threads=1)
