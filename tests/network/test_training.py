@@ -251,6 +251,14 @@ def test_an_epoch_that_was_interrupted_as_it_was_being_scored_still_counts():
     assert ds.train(net, X, y, ds.Adam(), 2, 50, **options).loss == trained(ds.Adam(), epochs=5, **options)[1].loss[3:]
 
 
+def test_another_thread_can_stop_training():
+    net, stop = network(), threading.Event()
+    threading.Timer(0.1, stop.set).start()
+    ds.train(net, X, y, ds.Adam(), 10**9, 7, stop=stop)
+    ds.train(net, X, y, ds.Adam(), 1, 7)
+    assert_array_equal(net.parameters, trained(ds.Adam(), epochs=net.epochs, batch_size=7)[0].parameters)
+
+
 def test_groups_that_have_changed_are_another_rule():
     net, groups = network(), {"biases.*": {"lr": 0.1}}
     ds.train(net, X, y, ds.Adam(), 1, groups=groups)

@@ -43,8 +43,8 @@ class Judge:
     def keep_progress(self) -> None:
         """While the loss is near its lowest, show the weights, so that a late divergence does not lose the whole run."""
         losses = self._loop.history.loss
-        if len(losses) > 1 and losses[-1] <= 1.5 * min(losses) and np.isfinite(self._run.weights).all():
-            self._run.show(self._net._parameters)
+        if len(losses) > 1 and losses[-1] <= 1.5 * min(losses):
+            self._run.show_if_finite(self._net._parameters)
 
     def end_epoch(self) -> None:
         history = self._loop.history

@@ -68,6 +68,10 @@ class Run:
             weights = np.concatenate([p.evaluation_weights().ravel() for p in self.stepper.parameters.values()])
         network_weights[:] = self.shown[:] = self.weights if weights is None else weights
 
+    def show_if_finite(self, network_weights: np.ndarray) -> None:
+        if np.isfinite(self.weights).all():
+            self.show(network_weights)
+
     def adopt_edits(self, network_weights: np.ndarray) -> bool:
         """Go on from the network's weights if the user has written to them, and say whether they have."""
         if np.array_equal(network_weights, self.shown):

@@ -1,5 +1,6 @@
 """`train`: checks what it is asked, runs the epochs, and does what is due between them."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -44,6 +45,7 @@ def train(
     min_delta: float = 0.0,
     restore_best: bool = True,
     callback: Callable[[Network, History], bool | None] | None = None,
+    stop: threading.Event | None = None,
     progress: bool = False,
     record_batches: bool = False,
 ) -> History:
@@ -71,6 +73,7 @@ def train(
         patience: stop after this many epochs in a row that improve the best score by no more than `min_delta`.
         restore_best: end with the weights of the best epoch watched, however training ends.
         callback: called with the network and the history after each epoch. Return True to stop.
+        stop: once this is set, training ends within a moment, as after Ctrl-C, which only the main thread sees.
         progress: show a progress bar.
         record_batches: keep each batch's loss in the history.
 
@@ -107,6 +110,9 @@ def train(
 
         with _progress_bar(run, loop.history, last, progress) as refresh_bar:
             while (epoch := place.epoch) < last:
+                if stop and stop.is_set():
+                    run.show_if_finite(net._parameters)
+                    break
                 loop.take_turn(epoch + 1 if each_epoch else last)
                 refresh_bar()
                 if place.epoch == epoch:
@@ -139,8 +145,7 @@ def _continuing(net: Network, rule: Rule, options: Options, restore_best: bool) 
             net._run = None
             raise
         except BaseException:  # such as Ctrl-C, in the middle of an epoch
-            if np.isfinite(run.weights).all():
-                run.show(net._parameters)
+            run.show_if_finite(net._parameters)
             raise
         finally:
             if restore_best and run.best is not None:
