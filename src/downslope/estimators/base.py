@@ -80,7 +80,8 @@ class MLP(Fitted, Parameters):
         self, model: Model, rows: Rows, groups: np.ndarray | None, validation: Rows | None, holds_out: bool
     ) -> Self:
         """Encode checked rows, divide them into folds, and train."""
-        split = partial(hold_out, rows.y, fraction=self._fraction(rows.y), groups=groups, seed=model.seed)
+        fraction = self._fraction(rows.y) if holds_out else 0.0
+        split = partial(hold_out, rows.y, fraction=fraction, groups=groups, seed=model.seed)
         if holds_out and self.n_networks == 1:  # no network trains on these, so the encoder must not see them either
             holds_out = False
             for held in split(folds=1):
@@ -89,7 +90,7 @@ class MLP(Fitted, Parameters):
         rows = rows._replace(X=(encoder.transform if model.members else encoder.fit_transform)(rows.X, rows.y))
         validation = validation and validation._replace(X=encoder.transform(validation.X))
 
-        folds = _folds_of(model) or self._folds(len(rows.y), encoder.width)
+        folds = _folds_of(model) or self._folds(round(len(rows.y) * (1 - fraction)), encoder.width)
         held_out = split(folds=folds) if holds_out else []
         stops = bool(self.early_stopping and (held_out or validation))
         training_rows = len(rows.y) - min(map(len, held_out), default=0)

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,8 +15,9 @@ from downslope.estimators.model import Model
 from downslope.estimators.recipes import Recipe, scout_for
 from downslope.estimators.relevance import emphasis, relevance
 from downslope.estimators.rows import Fold, Rows
+from downslope.estimators.solvers import Oversight
 from downslope.estimators.threads import map_on_threads
-from downslope.network import History, Network
+from downslope.network import History
 
 
 @dataclass
@@ -39,14 +40,13 @@ class Training:
     adapts: bool
     scorer: Scorer | None = None
     verbose: int = 0
-    _stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self, workers: int) -> None:
         """Train the folds on threads. The result does not depend on how many."""
-        members, order = self.model.members, list(self.recipes)
-        train_fold = partial(self._train_fold, threads=max(1, workers // self.folds))
+        members, order, stop = self.model.members, list(self.recipes), threading.Event()
+        train_fold = partial(self._train_fold, oversight=Oversight(max(1, workers // self.folds), stop))
         try:
-            judged = map_on_threads(train_fold, range(self.folds), workers, self._stop)
+            judged = map_on_threads(train_fold, range(self.folds), workers, stop)
         finally:
             members.sort(key=lambda member: (member.fold, order.index(member.recipe)))
             if not all(any(member.weight for member in fold) for fold in self.model.folds()):
@@ -56,38 +56,38 @@ class Training:
         if self.held_out or self.validation:
             self._judge(np.concatenate(judged, axis=1))
 
-    def _train_fold(self, number: int, threads: int) -> list[np.ndarray]:
+    def _train_fold(self, number: int, oversight: Oversight) -> list[np.ndarray]:
         """Return each recipe's outputs on the fold's validation rows."""
         fold = Fold(self.rows, np.arange(len(self.rows.y)), self.validation)
         if self.held_out:
             held = self.held_out[number]
             fold = Fold(self.rows, np.delete(fold.training, held), self.rows.take(held))
         members = {member.recipe: member for member in self.model.members if member.fold == number}
-        scores = None if members else self._scout(fold, number, threads)
+        scores = None if members else self._scout(fold, number, oversight)
         logits = []
         for index, (name, recipe) in enumerate(self.recipes.items(), 1):
             seed = self._seed(number, index)
             if (member := members.get(name)) is None:
                 member = self._new_member(name, recipe, fold, number, scores, seed)
                 self.model.members.append(member)
-            after_epoch = self._print_epoch if self.verbose and (number, index) == (0, 1) else self._stopped
-            member.fit(recipe, fold, seed, threads, self.scorer, after_epoch)
-            if self._stop.is_set():
+            shown = self.verbose and (number, index) == (0, 1)
+            member.fit(recipe, fold, seed, self.scorer, oversight._replace(report=_print_epoch) if shown else oversight)
+            if oversight.stop.is_set():
                 break
             if self.verbose:
                 best = f", validation loss {min(member.validation_loss):.5g}" if member.validation_loss else ""
-                print(f"Fold {number + 1} of {self.folds}, {name} network: {member.epochs} epochs{best}\n", end="")
+                _print(f"Fold {number + 1} of {self.folds}, {name} network: {member.epochs} epochs{best}")
             if fold.validation:
                 logits.append(member.logits(fold.validation.X))
         return logits
 
-    def _scout(self, fold: Fold, number: int, threads: int) -> np.ndarray | None:
+    def _scout(self, fold: Fold, number: int, oversight: Oversight) -> np.ndarray | None:
         """Return each input's relevance. Validation rows play no part, or they would flatter the result."""
         if not self.adapts or sparse.issparse(fold.rows.X):
             return None
         recipe, seed = scout_for(len(fold.training)), self._seed(number, 0)
         scout = self._new_member("scout", recipe, fold, number, None, seed)
-        scout.fit(recipe, fold._replace(validation=None), seed, threads, None, self._stopped)
+        scout.fit(recipe, fold._replace(validation=None), seed, None, oversight)
         return relevance(scout.network, scout.inputs(fold.sample()), self.model.encoder.sources, seed)
 
     def _new_member(
@@ -125,10 +125,12 @@ class Training:
     def _seed(self, fold: int, index: int) -> int:
         return int(np.random.SeedSequence([self.model.seed, fold, index]).generate_state(1)[0])
 
-    def _stopped(self, network: Network, history: History) -> bool:
-        return self._stop.is_set()
 
-    def _print_epoch(self, network: Network, history: History) -> bool:
-        validation = f", validation loss = {history.val_loss[-1]:.8f}" if history.val_loss else ""
-        print(f"Iteration {len(history.loss)}, loss = {history.loss[-1]:.8f}{validation}\n", end="")
-        return self._stop.is_set()
+def _print_epoch(history: History) -> None:
+    validation = f", validation loss = {history.val_loss[-1]:.8f}" if history.val_loss else ""
+    _print(f"Iteration {len(history.loss)}, loss = {history.loss[-1]:.8f}{validation}")
+
+
+def _print(line: str) -> None:
+    """Print in one piece, so that lines from several threads do not mix."""
+    print(f"{line}\n", end="")

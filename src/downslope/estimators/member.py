@@ -9,7 +9,7 @@ from scipy import sparse
 
 from downslope.estimators.recipes import Recipe
 from downslope.estimators.rows import Fold, Rows
-from downslope.estimators.solvers import Callback, train_by_lbfgs, train_by_rule
+from downslope.estimators.solvers import Oversight, train_by_lbfgs, train_by_rule
 from downslope.network import Network
 from downslope.rules import Rule
 
@@ -53,18 +53,16 @@ class Member:
         """Return the network's outputs for an encoded matrix, before any softmax."""
         return self.network.logits(self.inputs(X), threads=1)
 
-    def fit(
-        self, recipe: Recipe, fold: Fold, seed: int, threads: int, scorer: Scorer | None, callback: Callback
-    ) -> None:
+    def fit(self, recipe: Recipe, fold: Fold, seed: int, scorer: Scorer | None, oversight: Oversight) -> None:
         """Train, or train further."""
         rows = fold.rows._replace(X=self.inputs(fold.rows.X))
         validation = fold.validation and fold.validation._replace(X=self.inputs(fold.validation.X))
         metric = (lambda network: -scorer(network, validation)) if scorer and validation else None
         fold = Fold(rows, fold.training, validation)
         if isinstance(recipe.rule, Rule):
-            history = train_by_rule(self.network, fold, recipe, metric, callback, threads, seed)
+            history = train_by_rule(self.network, fold, recipe, metric, oversight, seed)
         else:
-            history = train_by_lbfgs(self.network, fold, recipe, metric, callback, threads)
+            history = train_by_lbfgs(self.network, fold, recipe, metric, oversight)
         self.epochs = len(history.loss)
         self.loss += history.loss
         self.validation_loss += history.val_loss

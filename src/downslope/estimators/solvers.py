@@ -1,7 +1,8 @@
 """Training one network as its recipe says: by a rule, or by SciPy's L-BFGS."""
 
+import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,11 +15,18 @@ from downslope.settings import Count, Settings
 from downslope.stepping.options import Plateau
 
 Metric = Callable[[Network], float]
-Callback = Callable[[Network, History], bool]
+
+
+class Oversight(NamedTuple):
+    """What a network's training takes from the ensemble around it. `report` is called after each epoch."""
+
+    threads: int
+    stop: threading.Event
+    report: Callable[[History], None] = lambda history: None
 
 
 def train_by_rule(
-    network: Network, fold: Fold, recipe: Recipe, metric: Metric | None, callback: Callback, threads: int, seed: int
+    network: Network, fold: Fold, recipe: Recipe, metric: Metric | None, oversight: Oversight, seed: int
 ) -> History:
     """Train in batches. Called again with the same recipe and as many rows, it continues the optimizer."""
     batch_size = min(recipe.batch_size, len(fold.training))
@@ -28,7 +36,8 @@ def train_by_rule(
         groups[f"weights.{len(network.sizes) - 2}"] = ADAMW.replace(lr=rule.lr, weight_decay=rule.weight_decay)
 
     def after_epoch(network: Network, history: History) -> bool:
-        return callback(network, history) or (not recipe.stops and _stalled(history.loss, recipe))
+        oversight.report(history)
+        return not recipe.stops and _stalled(history.loss, recipe)
 
     return train(
         network,
@@ -38,7 +47,7 @@ def train_by_rule(
         recipe.epochs,
         batch_size,
         seed=seed,
-        threads=threads,
+        threads=oversight.threads,
         shuffle=recipe.shuffle,
         rows=fold.training,
         sample_weight=fold.rows.weight,
@@ -52,11 +61,12 @@ def train_by_rule(
         min_delta=recipe.tol,
         restore_best=recipe.stops,
         callback=after_epoch,
+        stop=oversight.stop,
     )
 
 
 def train_by_lbfgs(
-    network: Network, fold: Fold, recipe: Recipe, metric: Metric | None, callback: Callback, threads: int
+    network: Network, fold: Fold, recipe: Recipe, metric: Metric | None, oversight: Oversight
 ) -> History:
     """Train on the full batch. Each iteration counts as an epoch."""
     rows, history, best = fold.rows.take(fold.training), History(), network.parameters.copy()
@@ -65,19 +75,20 @@ def train_by_lbfgs(
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         network.parameters[:] = parameters
-        loss, gradient = network.gradient(*rows, threads=threads)
+        loss, gradient = network.gradient(*rows, threads=oversight.threads)
         return loss + (penalty * parameters**2).sum() / 2, gradient + penalty * parameters
 
     def after_iteration(intermediate_result: Any) -> None:
         network.parameters[:] = intermediate_result.x
         history.loss.append(float(intermediate_result.fun))
         if fold.validation:
-            history.val_loss.append(network.evaluate(*fold.validation, threads=threads))
+            history.val_loss.append(network.evaluate(*fold.validation, threads=oversight.threads))
         if metric:
             history.metric.append(metric(network))
         if watched[-1] == min(watched):
             best[:] = network.parameters
-        if callback(network, history) or _stalled(watched, recipe):
+        oversight.report(history)
+        if oversight.stop.is_set() or _stalled(watched, recipe):
             raise StopIteration
 
     start, options = best.astype(np.float64), {"maxiter": recipe.epochs, "gtol": recipe.tol}
