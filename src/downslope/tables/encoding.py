@@ -20,8 +20,8 @@ _MOST_BINS = 32
 _MOST_RAMPS = 400
 _MOST_AVERAGES = 8
 _FEWEST_TO_CROSS_FIT = 10
-# Past this many values (1 GiB) in all, columns get fewer bins and levels.
-_COMFORTABLE_VALUES = 2**28
+# Past this many values (512 MiB) in all, columns get fewer bins and levels.
+_COMFORTABLE_VALUES = 2**27
 _SAMPLE_ROWS = 50_000
 _CHUNK_VALUES = 2**17
 # A sparse matrix up to this wide is encoded as the same numbers in an array would be.
@@ -151,7 +151,7 @@ class Encoder:
                 targets = _targets(y, _MOST_AVERAGES if y.ndim == 2 else min(y.max(), _MOST_AVERAGES))
             for j, dtype in enumerate(X.dtypes):
                 if isinstance(dtype, pd.CategoricalDtype):
-                    most = min(MOST_LEVELS, max(2 * room, 16))
+                    most = min(MOST_LEVELS, max(2 * room, 32))
                     self._categories[j], held_out = Categories.learn(X.iloc[:, j], most, targets)
                     averages.append(held_out)
                 elif dtype.kind == "M":
