@@ -99,4 +99,5 @@ def test_a_model_fitted_on_an_array_takes_columns_by_position(tmp_path):
     model = MLPRegressor(max_iter=2, random_state=0).fit(X.to_numpy(), SIZE)
     model.save(tmp_path / "m.npz")
     out = predict(tmp_path / "m.npz", save(X, tmp_path / "t.csv"), tmp_path / "out.csv")
-    np.testing.assert_array_equal(out["prediction"], model.predict(X.to_numpy()))
+    # pandas 3.0 reads some numbers back one bit off.
+    np.testing.assert_allclose(out["prediction"], model.predict(X.to_numpy()), rtol=1e-15)

@@ -93,8 +93,11 @@ _LADDER = [
 
 
 def default_budget(rows: int, contenders: int) -> float:
-    """Return the seconds to spend unless told: up to 4.5 for each contender, reached at 17,500 rows."""
-    return contenders * 4.5 * min(1, rows / 17_500) ** 0.8
+    """Return the seconds to spend unless told: up to 4.5 for each contender, reached at 17,500 rows.
+
+    A tiny table still gets 0.6, since its few validation rows make a search on one split mostly luck.
+    """
+    return contenders * max(0.6, 4.5 * min(1, rows / 17_500) ** 0.8)
 
 
 def plan_for(budget: float, rows: int, inputs: int, outputs: int, contenders: Collection[Contender]) -> Plan:
