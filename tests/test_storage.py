@@ -26,6 +26,13 @@ def test_a_failed_write_keeps_the_earlier_file_and_leaves_nothing_behind(saved):
     assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])
 
 
+def test_a_replaced_file_keeps_its_permissions(saved):
+    saved.chmod(0o600)
+    before = saved.stat().st_mode
+    write_archive(saved, "model", 2, {})
+    assert saved.stat().st_mode == before
+
+
 def test_a_newer_or_foreign_file_is_refused(saved):
     with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
         read_archive(saved, "model", 1)

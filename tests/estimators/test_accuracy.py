@@ -137,3 +137,21 @@ def test_a_wide_sparse_matrix_is_never_made_dense():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert accuracy > 0.95 and peak < rows * columns * 4 / 10
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
+def test_duplicate_rows_do_not_flatter_the_validation_or_make_the_model_overconfident(form):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2300, 8))
+    y = X[:, 0] + 1.5 * random.normal(size=len(X)) > 0
+    model = MLPClassifier(random_state=0).fit(form(np.tile(X[:300], (2, 1))), np.tile(y[:300], 2))
+    fresh = log_loss(y[300:], model.predict_proba(form(X[300:])))
+    assert fresh < np.log(2)
+    assert model.held_out_scores_["log_loss"] == pytest.approx(fresh, abs=0.08)
+
+
+def test_a_table_of_a_few_repeated_inputs_is_learned_by_heart():
+    random = np.random.default_rng(0)
+    cells, truth = random.integers(6, size=(1000, 2)), random.integers(2, size=(6, 6))
+    X, y = pd.DataFrame(cells).astype("category"), truth[*cells.T]
+    assert MLPClassifier(random_state=0).fit(X, y).score(X, y) == 1

@@ -138,7 +138,7 @@ def test_one_networks_held_out_rows_do_not_shape_the_encoding(blobs):
     X, y = blobs
     model = MLPClassifier(n_networks=1, validation_fraction=0.25, **QUICK).fit(X, y)
     curve, changed = model.loss_curve_, X.copy()
-    changed[hold_out(y, 1, 0.25, None, model.model_.seed)[0]] += 100
+    changed[hold_out(y, 1, 0.25, np.arange(len(y)), model.model_.seed)[0]] += 100
     assert model.fit(changed, y).loss_curve_ == curve
 
 
@@ -172,7 +172,7 @@ def test_without_early_stopping_patience_watches_the_training_loss(blobs):
 
 def test_folds_are_stratified_and_keep_groups_together():
     y, groups = np.repeat([0, 1, 2], [80, 20, 1]), np.arange(101) % 15
-    held = hold_out(y, 5, 0.2, None, seed=0)
+    held = hold_out(y, 5, 0.2, np.arange(len(y)), seed=0)
     assert [np.bincount(y[rows]).tolist() for rows in held] == [[16, 4]] * 5
     assert sorted(np.concatenate(held)) == list(range(100))
     for rows in hold_out(np.zeros((101, 1)), 4, 0.2, groups, seed=0):

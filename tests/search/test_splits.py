@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from downslope.search.splits import Splitter, related_rows
+from downslope.search.splits import Splitter
+from downslope.tables.duplicates import related_rows
 
 
 def splits(splitter):

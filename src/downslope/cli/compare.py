@@ -116,10 +116,12 @@ def _labelled_rule(item: str) -> tuple[str, "Rule"]:
     found: object
     if not source:
         found = named(name)
-    elif source.endswith(".py"):
-        found = runpy.run_path(source).get(name)
     else:
-        found = getattr(pkgutil.resolve_name(f"{source}:"), name, None)
+        try:
+            names = runpy.run_path(source) if source.endswith(".py") else vars(pkgutil.resolve_name(f"{source}:"))
+        except Exception as error:  # the user's code may raise anything
+            raise ValueError(f"Cannot load {source}: {type(error).__name__}: {error}") from error
+        found = names.get(name)
     if not isinstance(found, Rule) and not (isinstance(found, type) and issubclass(found, Rule)):
         raise ValueError(f"{source} has no rule named {name}. A rule is a subclass of downslope.Rule.")
     try:

@@ -13,7 +13,7 @@ from downslope.estimators.model import Model
 from downslope.estimators.model_file import write_model
 from downslope.estimators.parameters import Parameters
 from downslope.estimators.recipes import Recipe
-from downslope.estimators.rows import FEWEST_TO_HOLD_OUT, Rows, condensed, hold_out, without_weightless
+from downslope.estimators.rows import FEWEST_TO_HOLD_OUT, Rows, condensed, copies, hold_out, without_weightless
 from downslope.estimators.scoring import scorer_for
 from downslope.estimators.targets import Target
 from downslope.estimators.threads import workers_for
@@ -52,7 +52,7 @@ class MLP(Fitted, Parameters):
             X: A data frame with numbers, text, dates and gaps; an array, with NaN for gaps; or a sparse matrix.
             y: Each row's target.
             sample_weight: Each row's weight.
-            groups: A label for each row. Rows with the same label are held out together.
+            groups: A label for each row. Rows with the same label are held out together, as duplicates are by default.
             X_val: Rows to validate on, with `y_val` and perhaps `sample_weight_val`. Given them, every network
                 trains on all of `X`.
         """
@@ -81,6 +81,8 @@ class MLP(Fitted, Parameters):
     ) -> Self:
         """Encode checked rows, divide them into folds, and train."""
         fraction = self._fraction(rows.y) if holds_out else 0.0
+        if holds_out and groups is None:
+            groups = copies(rows.X)
         split = partial(hold_out, rows.y, fraction=fraction, groups=groups, seed=model.seed)
         if holds_out and self.n_networks == 1:  # no network trains on these, so the encoder must not see them either
             holds_out = False

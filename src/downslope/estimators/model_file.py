@@ -66,7 +66,7 @@ def _check_agreement(model: Model) -> None:
         raise ValueError("its columns are miscounted")
     if not model.encoder.reads([column.kind for column in schema.columns] if schema else model.columns.count):
         raise ValueError("its encoder does not fit its columns")
-    if not model.members:
+    if not any(member.weight for member in model.members):
         raise ValueError("it has no networks")
     for member in model.members:
         scale, network = member.scale, member.network

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.utils import check_consistent_length, column_or_1d
+
+from downslope.tables.duplicates import related_rows, row_hashes
 
 # With fewer rows than this, those held out would say less than they would have taught.
 FEWEST_TO_HOLD_OUT = 20
@@ -42,27 +43,33 @@ class Fold(NamedTuple):
         return self.rows.X[self.training[:: 1 + len(self.training) // 1024]]
 
 
-def hold_out(y: np.ndarray, folds: int, fraction: float, groups: np.ndarray | None, seed: int) -> list[np.ndarray]:
+def hold_out(y: np.ndarray, folds: int, fraction: float, groups: Any, seed: int) -> list[np.ndarray]:
     """Return for each fold the numbers of the rows that it holds out: a fraction of each class, or of each range.
 
-    Folds overlap only once every row has had its turn. A group stays together, and a class's only row is never
-    held out. If that leaves any fold with nothing to validate on, or to train on, no fold holds anything out.
+    Folds overlap only once every row has had its turn. A group stays together, and a class that lies in one group
+    is never held out. If that leaves any fold with nothing to validate on, or to train on, no fold holds anything out.
     """
-    random = np.random.default_rng(seed)
-    if groups is None:
-        order = random.permutation(len(y))
-        order = order[np.argsort(y.reshape(len(y), -1)[order, 0], kind="stable")]
-        turns = np.argsort(order)
-    else:
-        codes, names = pd.factorize(groups, use_na_sentinel=False)
-        if len(names) < 2:
-            raise ValueError("groups has one value, so no group can be held out. Leave groups out.")
-        turns = random.permutation(len(names))[codes]
-    units = int(turns.max()) + 1
+    codes = pd.factorize(groups, use_na_sentinel=False)[0]
+    firsts = np.unique(codes, return_index=True)[1]
+    if len(firsts) < 2:
+        raise ValueError("groups has one value, so no group can be held out. Leave groups out.")
+    order = np.random.default_rng(seed).permutation(len(firsts))
+    order = order[np.argsort(y.reshape(len(y), -1)[firsts[order], 0], kind="stable")]
+    turns = np.argsort(order)[codes]
+    units = len(firsts)
     part, whole = Fraction(min(max(fraction, 1 / units), 1 - 1 / units)).limit_denominator(units).as_integer_ratio()
-    spare = np.bincount(y)[y] > 1 if y.ndim == 1 else True
+    spare = pd.Series(codes).groupby(y).transform("nunique").to_numpy() > 1 if y.ndim == 1 else True
     held = [np.flatnonzero(((turns + fold) * part % whole < part) & spare) for fold in range(folds)]
     return held if all(0 < len(rows) < len(y) for rows in held) else []
+
+
+def copies(X: Any) -> np.ndarray:
+    """Number the rows so that copies of one record share a number, and can be held out together.
+
+    Where the same few inputs come again and again, new rows will repeat them too, so each row counts as its own.
+    """
+    numbers = related_rows(X)
+    return numbers if numbers.max() >= max(FEWEST_TO_HOLD_OUT, len(numbers) / 6) else np.arange(len(numbers))
 
 
 def without_weightless(rows: Rows, groups: Any) -> tuple[Rows, np.ndarray | None]:
@@ -82,9 +89,8 @@ def condensed(rows: Rows) -> Rows:
     """Return a table of very few distinct rows with each row once, weighted by its copies. Others are unchanged."""
     if np.prod(rows.X.shape) > _TINY_CELLS:
         return rows
-    table = pd.DataFrame(rows.X.toarray() if sparse.issparse(rows.X) else rows.X)
-    hashes = [pd.util.hash_pandas_object(part, index=False) for part in (table, pd.DataFrame(rows.y))]
-    _, first, copies = np.unique(np.column_stack(hashes), axis=0, return_index=True, return_inverse=True)
+    hashes = np.column_stack([row_hashes(rows.X), row_hashes(rows.y)])
+    _, first, inverse = np.unique(hashes, axis=0, return_index=True, return_inverse=True)
     if len(first) >= FEWEST_TO_HOLD_OUT:
         return rows
-    return rows.take(first)._replace(weight=np.bincount(copies, rows.weight).astype(np.float64))
+    return rows.take(first)._replace(weight=np.bincount(inverse, rows.weight).astype(np.float64))

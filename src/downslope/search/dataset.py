@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from downslope.estimators.targets import Classes, Target, Values, without_wild_values
-from downslope.search.splits import Split, Splitter, related_rows
+from downslope.search.splits import Split, Splitter
 from downslope.tables import Problem
+from downslope.tables.duplicates import related_rows
 from downslope.tables.encoding import Encoder, Treatment
 
 _SAMPLE_ROWS = 10_000

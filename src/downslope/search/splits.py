@@ -8,16 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 FOLDS = 5
 MIN_ROWS = 30
 MIN_GROUPS = 5
 MIN_TIMES = 10
 _TIME_BLOCKS = 20
-# Rows that are alike by the hundred in a table of a few categories are a common case, not copies of one record.
-_COMMON_SHARE, _COMMON_COUNT = 0.05, 20
 
 
 class Split(NamedTuple):
@@ -25,20 +21,6 @@ class Split(NamedTuple):
 
     train: np.ndarray
     held: np.ndarray
-
-
-def related_rows(features: pd.DataFrame, groups: pd.Series | None = None) -> np.ndarray:
-    """Number the rows so that duplicates, and rows of one group, share a number."""
-    rows = np.arange(len(features))
-    alike = pd.factorize(pd.util.hash_pandas_object(features, index=False))[0]
-    common = np.bincount(alike)[alike] > max(_COMMON_COUNT, _COMMON_SHARE * len(rows))
-    alike = pd.factorize(np.where(common, -1 - rows, alike))[0]
-    if groups is None:
-        return alike
-    # A duplicate in two groups joins them.
-    group = len(rows) + pd.factorize(groups, use_na_sentinel=False)[0]
-    links = coo_array((np.ones(len(rows), bool), (alike, group)), shape=(2 * len(rows), 2 * len(rows)))
-    return pd.factorize(connected_components(links, directed=False)[1][alike])[0]
 
 
 @dataclass(frozen=True)

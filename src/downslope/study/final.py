@@ -89,10 +89,7 @@ def _arguments(bench: Bench, label: str, setting: Setting) -> dict[str, Any]:
 
 
 def _fit(model: Model, problem: Problem, data: Dataset, rows: np.ndarray) -> Model:
-    clusters = data.splitter.clusters(rows)
-    # A few duplicates are not worth the stratification that the estimator gives up to follow groups.
-    groups = clusters if len(np.unique(clusters)) < 0.9 * len(rows) else None
-    return model.fit(problem.X.iloc[rows], problem.y.iloc[rows], groups=groups)
+    return model.fit(problem.X.iloc[rows], problem.y.iloc[rows], groups=data.splitter.clusters(rows))
 
 
 def _predict(model: Model, problem: Problem, data: Dataset, rows: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from downslope.tables.duplicates import row_hashes
 from downslope.tables.wording import counted, listed
 
 _SAMPLE_ROWS = 5000
@@ -75,8 +76,7 @@ def _rare_classes(y: pd.Series) -> str | None:
 
 
 def _duplicates(clean: pd.DataFrame, y: pd.Series) -> str | None:
-    hashes = pd.util.hash_pandas_object(clean, index=False).to_numpy()
-    count = pd.DataFrame({"inputs": hashes, "target": y.to_numpy()}).duplicated().sum()
+    count = pd.DataFrame({"inputs": row_hashes(clean), "target": y.to_numpy()}).duplicated().sum()
     return f"Duplicates: {counted(count, 'row')} the same as an earlier one in every column used." if count else None
 
 

@@ -1,0 +1,31 @@
+"""Finds the rows that must stay on one side of a split, or a model would be scored on rows that it has seen."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+# Rows that are alike by the hundred in a table of a few categories are a common case, not copies of one record.
+_COMMON_SHARE, _COMMON_COUNT = 0.05, 20
+
+
+def row_hashes(table: Any) -> np.ndarray:
+    """Return a number for each row of a frame, an array or a sparse matrix, which only equal rows share."""
+    if sparse.issparse(table):
+        table = table.sorted_indices() @ np.random.default_rng(0).random(table.shape[1])
+    return pd.util.hash_pandas_object(pd.DataFrame(table, copy=False), index=False).to_numpy()
+
+
+def related_rows(features: Any, groups: pd.Series | None = None) -> np.ndarray:
+    """Number the rows so that duplicates, and rows of one group, share a number."""
+    alike, rows = pd.factorize(row_hashes(features))[0], np.arange(features.shape[0])
+    common = np.bincount(alike)[alike] > max(_COMMON_COUNT, _COMMON_SHARE * len(rows))
+    alike = pd.factorize(np.where(common, -1 - rows, alike))[0]
+    if groups is None:
+        return alike
+    # A duplicate in two groups joins them.
+    group = len(rows) + pd.factorize(groups, use_na_sentinel=False)[0]
+    links = sparse.coo_array((np.ones(len(rows), bool), (alike, group)), shape=(2 * len(rows), 2 * len(rows)))
+    return pd.factorize(connected_components(links, directed=False)[1][alike])[0]
