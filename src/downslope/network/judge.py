@@ -37,7 +37,7 @@ class Judge:
         elif run.best is not None:  # scored again, since an earlier call may have watched something else
             run.show(net._parameters, run.best)
             self._best_score = self._score(History())
-        if run.progress.judged < run.progress.epoch and not run.progress.position:  # Ctrl-C came just as it ended
+        if run.progress.judged < run.progress.epoch and not run.progress.position:  # interrupted as it ended
             self._judge(History())
 
     def keep_progress(self) -> None:
