@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from downslope.tables import Schema, find_column, pose, prepare, read
+from downslope.tables import Schema, TableWarning, find_column, pose, prepare, read
 
 rng = np.random.default_rng(0)
 N = 400
@@ -106,6 +106,7 @@ def test_corrections_reach_a_schema_learned_from_some_rows(tmp_path):
     assert clean.columns.tolist() == ["id", "days"] and clean["days"].max() == 999
 
 
+@pytest.mark.filterwarnings("ignore:.*taken to be the absent one")
 @pytest.mark.parametrize("target", [0, 1, 3])
 @pytest.mark.parametrize("drop", [[], [2]])
 def test_a_table_with_no_header_may_come_without_its_target(tmp_path, target, drop):
@@ -115,3 +116,41 @@ def test_a_table_with_no_header_may_come_without_its_target(tmp_path, target, dr
     for new in (table, table.drop(columns=target), table.drop(columns=[target, *drop])):
         new[:2].to_csv(path, index=False, header=False)
         pd.testing.assert_frame_equal(schema.apply(read(path).frame), table.drop(columns=[target, *drop])[:2])
+
+
+def test_a_table_with_no_header_that_lacks_another_column_is_not_shifted(tmp_path):
+    table, path = pd.DataFrame(np.random.default_rng(0).integers(1, 4, (N, 4))), tmp_path / "t.csv"
+
+    def apply(training, absent):
+        training.to_csv(path, index=False, header=False)
+        schema = Schema.from_dict(json.loads(json.dumps(Schema.learn(prepare(path, 3, [0]).X).to_dict())))
+        training.drop(columns=absent)[:5].to_csv(path, index=False, header=False)
+        return schema.apply(read(path).frame)
+
+    with pytest.warns(TableWarning, match="target is taken to be the absent one. If it is column 0"):
+        apply(table, absent=3)
+    table[0] += 1000
+    np.testing.assert_array_equal(apply(table, absent=3), table[[1, 2]][:5])
+    with pytest.raises(ValueError, match="lack column 0 rather than the target"):
+        apply(table, absent=0)
+
+
+@pytest.mark.parametrize(
+    ("labels", "word", "task"),
+    [
+        (["Europe", "Asia"], "NA", None),
+        (["Mild", "Severe"], "None", None),
+        (["Yes", "No"], "None", None),
+        (["1", "2", "3"], "None", None),
+        (["1", "2", "3"], "99", "classification"),
+    ],
+)
+def test_what_looks_like_a_gap_is_a_class_if_it_is_as_common(tmp_path, labels, word, task):
+    def classes(y, **corrections):
+        X.assign(a=[word] * 4 + [*NOISE[4:]], y=y).to_csv(tmp_path / "t.csv", index=False)
+        return prepare(tmp_path / "t.csv", "y", task=task, **corrections).y.astype(str).tolist()
+
+    common, few = np.resize([*labels, word], N).tolist(), [word] * 9 + np.resize(labels, N - 9).tolist()
+    assert classes(common) == pose(X, common, task).y.astype(str).tolist() == common
+    assert classes(few) == few[9:]
+    assert word not in classes(common, missing=[word])

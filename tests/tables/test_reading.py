@@ -142,6 +142,9 @@ def test_encodings(save, encoding, words):
         ("  1.5   2.0 7\n 12.5\t3.0 8\n", [0, 1, 2], 2),
         ('18.0   8   307.\t"a b"\n15.0   6   35.\t"c"\n', [0, 1, 2, 3], 2),
         ("a,,,,,1\n" + "a,1,2,9,4,0\nb,7,1,3,4,1\n" * 2, [0, 1, 2, 3, 4, 5], 5),
+        ("e,x,s,y,t,a\np,b,f,w,t,l\n", [0, 1, 2, 3, 4, 5], 2),
+        ("1.5\t2\t7\n2.5\t\t3\t8\n3.5\t4\t9\n", [0, 1, 2], 3),
+        ("1.5\t2\t7\n2.5\t\t8\n3.5\t4\t9\n", [0, 1, 2], 3),
         ("1,5;2,5\n3,5;4,25\n", [0, 1], 2),
     ],
 )
@@ -221,6 +224,8 @@ def test_a_stray_cell_is_reported_with_its_row(save, stray):
         (["01.02.2024", "02.02.2024"], "2024-02-01"),
         (["2024/02/01 18:30", "2024/02/02 06:00"], "2024-02-01 18:30"),
         (["1/13/2024 6:30 PM", "1/14/2024"], "2024-01-13 18:30"),
+        (["20141013T000000", "20150225T183000"], "2014-10-13"),
+        (["9/23/68", "1/2/49"], "1968-09-23"),
         (["98/02/01", "99/12/13"], "1998-02-01"),
         (["1-Feb-24", "3 September 2024"], "2024-02-01"),
         (["2024年2月1日", "2024年12月13日"], "2024-02-01"),
@@ -245,6 +250,10 @@ def test_an_ambiguous_column_stays_text_until_corrected(save, cells, flag, corre
     with pytest.warns(TableWarning, match=f"'x' is ambiguous.*{flag}"):
         assert column(save, cells).tolist() == cells
     assert column(save, cells, **correction)[0] == first
+
+
+def test_the_century_of_short_years_is_shown(save):
+    assert "two-digit years are 1950 to 2049" in [guess.what for guess in read(save("born\n9/23/68\n1/2/49\n")).guesses]
 
 
 def test_other_columns_settle_an_ambiguous_one(save):

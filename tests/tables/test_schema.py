@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from downslope.tables import Schema, TableWarning, read, read_for
+from downslope.tables import Schema, TableWarning, read, read_for, write_predictions
 
 rng = np.random.default_rng(0)
 N = 60
@@ -115,6 +115,7 @@ def test_ids_constants_and_free_text_are_left_out_but_measurements_are_not():
             "blank": np.nan,
             "income": rng.choice(10**6, N, replace=False),
             "shuffled": rng.permutation(N),
+            "temperature": np.arange(N) + 20,
             "year": np.arange(N) + 1950,
             "price index": rng.choice(10**4, N, replace=False),
             "sorted": np.sort(rng.normal(size=N)),
@@ -182,8 +183,35 @@ def test_dates_of_unknown_order_are_refused():
         {"columns": "x"},
         {"inputs": [["x"]]},
         {"width": 10**12},
+        {"spans": [[1], []], "target": 1},
+        {"spans": [[], []], "target": 2},
     ],
 )
 def test_a_damaged_description_is_refused(damage):
     with pytest.raises(ValueError, match="damaged"):
         Schema.from_dict(Schema.learn(pd.DataFrame({"x": [1, 2]})).to_dict() | damage)
+
+
+@pytest.mark.parametrize("above", [0, 300])
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize(("names", "empty"), [("x", '""'), ("xy", ",")])
+def test_a_model_gets_rows_of_empty_cells_but_not_empty_lines(tmp_path, above, end, names, empty):
+    row = ",".join("1" * len(names))
+    lines = [",".join(names), empty, *[row] * above, "", row, empty, "", "", row, empty, empty, ""]
+    (tmp_path / "t.csv").write_bytes((end.join(lines) + end).encode())
+    frame, _, (note,) = read_for(Schema.learn(pd.DataFrame({name: [1, 2] for name in names})), tmp_path / "t.csv")
+    np.testing.assert_array_equal(frame["x"], [np.nan, *[1] * above, 1, np.nan, 1])
+    assert note == f"Kept 2 rows with only empty cells (row 2, {above + 5})."
+
+
+def test_a_first_row_of_gaps_is_not_taken_for_units(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\nn.d.,n.d.\n" + "1,2\n" * 8)
+    assert len(read_for(Schema.learn(pd.DataFrame({"x": [1, 2]})), tmp_path / "t.csv")[0]) == 9
+
+
+def test_carried_numbers_keep_a_plain_spelling(tmp_path):
+    (tmp_path / "t.csv").write_text("key;x\n1.10;$5.50\n1.1;$6\n12E3;$7\n-1e5;$8\n")
+    carried = read_for(Schema.learn(pd.DataFrame({"x": [1, 2]})), tmp_path / "t.csv", ["key", "x"])[1]
+    write_predictions(tmp_path / "out.csv", {}, carried)
+    written = pd.read_csv(tmp_path / "out.csv", dtype=str).to_dict("list")
+    assert written == {"key": ["1.10", "1.1", "12E3", "-1e5"], "x": ["5.5", "6", "7", "8"]}

@@ -117,6 +117,7 @@ class Spelling:
         chosen: Whether the user gave the column's kind.
         cased: Whether letter case tells labels apart.
         lost: The first few cells, as (row, text), that became gaps but might be labels.
+        gap_word: How the gaps among numbers were written, if all in one way.
     """
 
     convention: str | None = None
@@ -128,6 +129,7 @@ class Spelling:
     chosen: bool = False
     cased: bool = False
     lost: list[tuple[int, str]] = field(default_factory=list)
+    gap_word: str | None = None
 
 
 @dataclass
@@ -140,6 +142,7 @@ class Origin:
     spellings: dict[str, Spelling] = field(default_factory=dict)
     width: int | None = None  # of a file with no header
     target: int | None = None  # its position in such a file
+    spans: Sequence[list[float]] = ()  # of the numbers in each column of such a file
     encoding: str | None = None  # unless Unicode
     missing: Sequence[str] = ()
     not_missing: Sequence[str] = ()

@@ -18,7 +18,7 @@ from downslope.tables.schema import Schema
 
 # A spreadsheet runs text that starts with one of these signs. A lone sign or a negative number is harmless.
 _FORMULA = r"(?s)\s*[=+\-@＝＋－＠].|[\t\r]"
-_NEGATIVE = r"-\d*\.?\d+"
+_PLAIN_NUMBER = r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
 
 def read_for(
@@ -26,7 +26,7 @@ def read_for(
 ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
     """Return a file's inputs for a model, the columns to `carry` over, and notes on its cells and rows.
 
-    A carried column is exactly as the file has it, unless all its cells are numbers.
+    A carried column is exactly as the file has it, unless it holds numbers in another spelling, such as 1.234,5.
     """
     source = Source(path, Corrections(**corrections), schema.names, schema.encoding)
     names = list(source.columns)
@@ -44,7 +44,12 @@ def _number_or_text(typed: pd.Series, written: pd.Series) -> pd.Series:
     if written.dtype != "str" or typed.dtype.kind not in "if":
         return written
     lossless = written[typed.isna()].dropna().isin(GAPS_AMONG_NUMBERS).all()
-    return typed if lossless and not written.str.match(r"0\d|\+\d{7}").any() else written
+    if not lossless or written.str.match(r"0\d|\+\d{7}").any():
+        return written
+    # 1.10 and 12E3 may be keys, so a cell that already spells its number is not respelled.
+    plain = written.where(written.str.fullmatch(_PLAIN_NUMBER))
+    spelled = plain.astype(float) == typed
+    return plain.where(spelled) if (spelled | typed.isna()).all() else typed
 
 
 def write_predictions(path: StrPath, results: Mapping[str, np.ndarray], carried: pd.DataFrame) -> None:
@@ -68,4 +73,4 @@ def write_predictions(path: StrPath, results: Mapping[str, np.ndarray], carried:
 def inert(column: pd.Series) -> pd.Series:
     """Return a column as text, with an apostrophe before each cell that a spreadsheet would run as a formula."""
     text = column.astype("str")
-    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_NEGATIVE), "'" + text)
+    return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_PLAIN_NUMBER), "'" + text)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from downslope.storage import StrPath
+from downslope.tables.alignment import span
 from downslope.tables.column import Column
 from downslope.tables.findings import find
 from downslope.tables.guesses import Origin, TableWarning
@@ -89,7 +90,9 @@ def prepare(
             "The table has no column but the target to learn from. If it should have, check --separator and --drop."
         )
     origin = Origin.of(frame)
-    replace(origin, target=name if isinstance(name, int) else None).attach(X)
+    if origin.width and isinstance(name, int):
+        origin = replace(origin, target=name, spans=[span(series) for _, series in frame.items()])
+    origin.attach(X)
     problem = pose(X, frame[name], task)
     return replace(problem, table=table, notes=table.log.about({name, *X.columns}) + problem.notes)
 

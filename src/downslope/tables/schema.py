@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from downslope.tables.alignment import check_target_is_absent
 from downslope.tables.column import Column
 from downslope.tables.guesses import Origin, TableWarning
 from downslope.tables.learning import learn_column
@@ -27,6 +28,7 @@ class Schema:
         width: The number of columns in the training file, if it had no header.
         target: The position of the target in that file, if known.
         encoding: That of the training file, unless it was Unicode. A few rows are too little to guess it from.
+        spans: The least and greatest number in each column of a training file with no header.
     """
 
     columns: tuple[Column, ...]
@@ -35,6 +37,7 @@ class Schema:
     width: int | None = None
     target: int | None = None
     encoding: str | None = None
+    spans: Sequence[list[float]] = ()
 
     @property
     def names(self) -> list[Hashable]:
@@ -56,7 +59,7 @@ class Schema:
         if len(left_out) == len(names):  # a model needs some input, however poor
             left_out = {}
         used = tuple(column for column, _ in learned if column.name not in left_out)
-        return cls(used, left_out, tuple(names), origin.width, origin.target, origin.encoding)
+        return cls(used, left_out, tuple(names), origin.width, origin.target, origin.encoding, tuple(origin.spans))
 
     @classmethod
     def of_array(cls, width: int) -> Self:
@@ -72,6 +75,9 @@ class Schema:
         if origin.encoding and self.encoding not in (None, origin.encoding):
             message = f"The table was read as {origin.encoding}, and the training table as {self.encoding}."
             warnings.warn(f"{message} If its text is garbled, read it with that encoding.", TableWarning, stacklevel=2)
+        one_short = origin.width == len(self.spans) - 1 and frame.columns.tolist() == list(range(len(self.spans) - 1))
+        if one_short and self.target is not None and len(frame):
+            check_target_is_absent(frame, self.spans, self.target, self.names)
         found = [given[position] for position in self.locate(frame.columns.tolist(), origin.width)]
         parts = [(c, series, origin.spelling(series.name)) for c, series in zip(self.columns, found, strict=True)]
         resaved = any({c.convention, s.convention} == {".", ","} and not s.assumed for c, _, s in parts)
@@ -121,7 +127,8 @@ class Schema:
             for column in self.columns
         ]
         left_out = [list(item) for item in self.left_out.items()]
-        return {**vars(self), "columns": columns, "left_out": left_out, "inputs": list(self.inputs)}
+        lists = {"columns": columns, "left_out": left_out, "inputs": list(self.inputs), "spans": list(self.spans)}
+        return vars(self) | lists
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
@@ -129,13 +136,16 @@ class Schema:
         try:
             columns = tuple(Column(**_with_tuples(item)) for item in content["columns"])
             inputs, width, target = tuple(content["inputs"]), content["width"], content["target"]
-            schema = cls(columns, dict(content["left_out"]), inputs, width, target, content.get("encoding"))
+            spans = tuple(list(map(float, ends)) for ends in content.get("spans", ()))
+            schema = cls(columns, dict(content["left_out"]), inputs, width, target, content.get("encoding"), spans)
             sound = (
                 columns
                 and all(isinstance(name, str | int) for name in inputs)
                 and sorted(map(repr, [*schema.names, *schema.left_out])) == sorted(map(repr, set(inputs)))
                 and isinstance(width, int | None)
                 and isinstance(target, int | None)
+                and all(len(ends) in (0, 2) for ends in spans)
+                and (not spans or target in range(len(spans)))
                 and isinstance(schema.encoding, str | None)
             )
             check_width(width or 0)

@@ -46,10 +46,9 @@ def number_is_id(name: object, values: np.ndarray, distinct: np.ndarray, index: 
         return True
     if len(distinct) < len(values) or _MEASURE_WORDS & set(_words(name)):
         return False
-    # A counter rises with the rows, in a split or a shuffle too as long as the frame keeps its index.
-    if pd.api.types.is_integer_dtype(index.dtype) and np.ptp(values - index.to_numpy()) == 0:
-        return True
-    return bool((np.diff(values) == 1).all())
+    # A counter rises with the rows from 0 or 1, in a split or a shuffle too as long as the frame keeps its index.
+    rows = [np.arange(len(values)), *([index.to_numpy()] if pd.api.types.is_integer_dtype(index.dtype) else [])]
+    return any((values == numbers + first).all() for numbers in rows for first in (0, 1))
 
 
 def text_flaw(name: object, labels: pd.Index, rows: int) -> str | None:

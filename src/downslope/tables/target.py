@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from downslope.tables.cells.labels import GAPS
+from downslope.tables.cells.labels import GAPS, is_as_common
+from downslope.tables.cells.numbers import numbers_among
+from downslope.tables.column import Column
 from downslope.tables.guesses import Origin, Spelling
 from downslope.tables.learning import learn_column
 from downslope.tables.limits import MAX_CLASSES
@@ -34,6 +36,8 @@ def read_target(name: Hashable, y: pd.Series, task: str | None, origin: Origin) 
     column, _ = learn_column(name, y, origin)
     if column.kind == "date":
         raise ValueError(f"The target {name!r} holds dates. Turn them into numbers, such as days since a start.")
+    if task == "classification" and column.stand_ins:
+        column = replace(column, stand_ins=_rare_stand_ins(column, y, origin))
     # Labels such as "1" and "2" that come as text stay the user's own, unless they are clearly amounts.
     if column.kind == "number" or task == "regression":
         try:
@@ -46,14 +50,34 @@ def read_target(name: Hashable, y: pd.Series, task: str | None, origin: Origin) 
             )
         values = pd.Series(numbers, y.index, name=name)
         found, reason = _choose_task(values.dropna().to_numpy())
-        if (task or found) == "classification" and not pd.api.types.is_float_dtype(y):
-            values = y.astype(object).where(values.notna()).rename(name)
+        if (task or found) == "classification":
+            if not pd.api.types.is_float_dtype(y):
+                values = y.astype(object).where(values.notna()).rename(name)
+            values = _with_class_none(values, y, origin)
     else:
         values = y.mask(y.isin([*GAPS, *origin.missing]) & ~y.isin(origin.not_missing)).rename(name)
         found, reason = "classification", "its values are labels"
     target = Target(values, task or found, "as asked" if task else reason, column.stand_ins)
     _check(name, target)
     return target
+
+
+def _rare_stand_ins(column: Column, y: pd.Series, origin: Origin) -> tuple[float, ...]:
+    """Return the stand-ins that stay gaps among classes: those too rare to be one, and those the user named."""
+    counts = pd.Series(replace(column, stand_ins=()).read(y, Spelling())).value_counts()
+    peers, named = counts[~counts.index.isin(column.stand_ins)].tolist(), numbers_among(origin.missing)
+    return tuple(code for code in column.stand_ins if code in named or not is_as_common(counts.get(code, 0), peers))
+
+
+def _with_class_none(classes: pd.Series, y: pd.Series, origin: Origin) -> pd.Series:
+    """Give "None" back to classes that are numbers, if it is as common as they are. There "NA" is always a gap."""
+    if classes.notna().all():
+        return classes
+    words = y.astype("str").fillna(origin.spelling(classes.name).gap_word or "")
+    none = words.str.lower().eq("none") & ~words.isin(origin.missing)
+    if not is_as_common(none.sum(), classes.value_counts().tolist()):
+        return classes
+    return classes.astype("str").str.removesuffix(".0").mask(none, words)
 
 
 def _unchosen(name: Hashable, origin: Origin) -> dict[str, Spelling]:

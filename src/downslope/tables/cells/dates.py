@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from downslope.tables.guesses import ORDERS
 
 DATE = np.dtype("datetime64[us]")
+FIRST_YEAR = 1950  # of those written with two digits. It is fixed, so that a saved model reads them alike every year.
 
-_ISO = r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?"
+_ISO = r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?|\d{8}T\d{4}.*"
 _OTHER = r"(\d{1,4}(/\d\d?/|-\d\d?-|\. ?\d\d?\. ?|年\d\d?月)\d+|\d{1,4}\W?[A-Za-z]{3,9}\W+\d|[A-Za-z]{3,9}\W+\d).*"
 _CLOCK = (
     r"^(?P<h>[01]?\d|2[0-4])(?::(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?|\.(?P<m2>[0-5]\d)\.00)"
@@ -56,6 +57,7 @@ class Dates:
         valid: Which cells are dates.
         convention: The order of day, month and year, if the column shows it.
         ambiguous: One of the cells that depend on the order, if there are any.
+        short_years: Whether any year has only two digits.
     """
 
     def __init__(self, cells: pa.Array) -> None:
@@ -74,6 +76,7 @@ class Dates:
         differ = first != second
         self.convention = _evident_order(first[differ], second[differ])
         self.ambiguous: str | None = text[open_ended.index[differ.argmax()]] if differ.any() else None
+        self.short_years = any("%y" in _FORMATS["dmy"].get(shape, "") for shape in self._shapes.unique())
         self.valid = ~np.isnat(self.read(self.convention))
 
     def read(self, order: str | None) -> np.ndarray:
@@ -87,7 +90,10 @@ class Dates:
 
 
 def _parse(text: pd.Series, format: str) -> np.ndarray:
-    return to_naive(pd.to_datetime(text, format=format, errors="coerce", utc=True))
+    dates = pd.to_datetime(text, format=format, errors="coerce", utc=True)
+    if "%y" in format:
+        dates = dates.mask(dates.dt.year >= FIRST_YEAR + 100, dates - pd.DateOffset(years=100))
+    return to_naive(dates)
 
 
 def to_naive(dates: pd.Series) -> np.ndarray:

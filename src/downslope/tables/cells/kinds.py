@@ -55,7 +55,7 @@ def _few_strays(cells: pa.Array, valid: np.ndarray) -> bool:
     words = len(cells.filter(~valid).drop_null().unique())
     if len(cells.filter(valid).unique()) <= 10:
         return bool(bad <= max(0.005 * good, min(words, 0.1 * good)))
-    return bool(bad <= 0.1 * good or words <= 3)  # "<0.1" or "n.d." may fill much of a measurement
+    return bool(bad <= 0.1 * good or words <= 3)  # "<0.1" or "trace" may fill much of a measurement
 
 
 def doubt(name: Hashable, examined: Numerals | Dates) -> str:

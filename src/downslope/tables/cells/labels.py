@@ -11,7 +11,9 @@ def _spellings(*words: str) -> frozenset[str]:
 
 GAPS = _spellings("", "?", "N/A", "n.a.", "#N/A", "<NA>", "<null>", "(null)") | {"NaN", "nan", "NaT", r"\N"}
 GAPS_OR_LABELS = _spellings("NA", "None", "null")
-GAPS_AMONG_NUMBERS = GAPS | GAPS_OR_LABELS | _spellings("-", "--", "–", "—", ".", "..", "missing", "unknown", "nil")
+GAPS_AMONG_NUMBERS = (
+    GAPS | GAPS_OR_LABELS | _spellings("-", "--", "–", "—", ".", "..", "missing", "unknown", "nil", "n.d.")
+)
 
 BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "1"], 1.0) | dict.fromkeys(["false", "no", "f", "n", "0"], 0.0)
 _BOOLEAN_PAIRS = [{"true", "false"}, {"yes", "no"}, {"t", "f"}, {"y", "n"}]
@@ -41,19 +43,26 @@ def is_label(word: str, counts: Mapping[str, int], gap_words: Collection[str]) -
     `counts` has the column's labels, and `gap_words` what the file's numeric columns write for a gap.
     """
     peers = [label for label in counts if label not in GAPS and label not in GAPS_OR_LABELS]
+    common = is_as_common(counts[word], [counts[peer] for peer in peers])
     if are_booleans(peers):
-        return False
+        return common and word.lower() == "none"
     # NA beside EU and APAC, or Na beside Cl and K.
     code = {"NA": "[A-Z]{2,5}", "Na": "[A-Z][a-z]?", "na": "[a-z]{2}"}.get(word)
     if code and any(len(peer) == 2 for peer in peers) and all(re.fullmatch(code, peer) for peer in peers):
         return True
     if word in gap_words:
-        return False
+        return common
     if word.lower() == "none":
         return True
     # A class is about as common as its peers, where a gap is rarer.
     share, labels = counts[word] / sum(counts.values()), len(counts.keys() - GAPS)
     return 1 < labels <= 20 and max(0.6 / labels, 0.15) <= share <= 0.7
+
+
+def is_as_common(count: int, peers: Collection[int]) -> bool:
+    """Whether what looks like a gap has so nearly the rows of a class that it is one. `peers` count the others."""
+    total = count + sum(peers)
+    return 1 < len(peers) < 20 and max(5, 0.15 * total, 0.7 * sum(peers) / len(peers)) <= count <= 0.7 * total
 
 
 def usual_spellings(counts: Mapping[str, int], cased: bool) -> dict[str, str]:

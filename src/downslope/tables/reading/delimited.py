@@ -12,6 +12,7 @@ from itertools import islice, zip_longest
 import chardet
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from downslope.tables.guesses import Corrections, Log
@@ -115,7 +116,8 @@ def _find_separator(head: bytes, quote: str | None, skip: int) -> str:
     best = max(scores, key=scores.__getitem__)
     # Spaces also occur inside text, so they count only between numbers. Aligned columns may mix in tabs.
     aligned = best == "\t" and re.search(rb"\d  +[-\d.]", head)
-    if (aligned or scores[best] <= 0.5) and agreement(" ") > 0.8 and re.search(rb"\d[ \t]+[-\d.]", head):
+    doubled = best == "\t" and re.search(rb"\d\t\t+[-\d.]", head) and scores[best] < agreement(" ") == 1
+    if (aligned or doubled or scores[best] <= 0.5) and agreement(" ") > 0.8 and re.search(rb"\d[ \t]+[-\d.]", head):
         return " "
     return best if scores[best] > 0.2 else ","
 
@@ -137,7 +139,28 @@ def _split_quickly(data: bytes, start: int, dialect: _Dialect, width: int) -> pa
         )
     except pa.ArrowInvalid:
         return None
-    return grid if len(grid) == data.count(b"\n", start) + (not data.endswith(b"\n")) else None
+    if len(grid) != data.count(b"\n", start) + (not data.endswith(b"\n")):
+        return None
+    inside = grid.column(0)[:-1]  # the usual file has no empty line but the last, and is not searched
+    return _without_cells(grid, _empty_lines(data, start)) if pc.any(pc.equal(inside, "")).as_py() else grid
+
+
+def _empty_lines(data: bytes, start: int) -> list[int]:
+    """Return the numbers of the empty lines, counting from the one at byte `start`, which follows a line break."""
+    lines, line = [], 0
+    for match in re.compile(rb"\n(?=\r?\n)").finditer(data, start - 1):
+        line += data.count(b"\n", start, match.end())
+        start = match.end()
+        lines.append(line)
+    return lines
+
+
+def _without_cells(grid: pa.Table, rows: list[int]) -> pa.Table:
+    """Make these rows null. Arrow fills an empty line with empty cells, as if it held separators."""
+    if not rows:
+        return grid
+    positions = np.arange(len(grid))
+    return grid.take(pa.array(positions, mask=np.isin(positions, rows)))
 
 
 def _split_carefully(data: bytes, dialect: _Dialect, width: int, skip: int) -> pa.Table:

@@ -88,6 +88,8 @@ def _stands_apart(first: Row, below: list[Row]) -> bool:
     """Whether the first row of a table of text is unlike the rest: labels recur, and names do not."""
     below = [row for row in below if list(map(str.lower, row)) != list(map(str.lower, first))]
     recurring = sum(bool(cell) and any(row[i] == cell for row in below) for i, cell in enumerate(first))
+    if len(below) < 20:  # too few for most labels to recur, so one that does is enough
+        return not recurring and len(set(first) - {""}) == _size(first)
     return recurring < _size(first) / 2 and len(set(first) - {""}) > _size(first) * 0.7
 
 

@@ -26,11 +26,15 @@ class Body:
 
 
 def find_body(grid: pa.Table, corrections: Corrections, log: Log, names: Sequence[Hashable] = ()) -> Body:
-    """Cut the table out of a grid. `names`, the columns that a model expects, settle which row is the header."""
+    """Cut the table out of a grid. `names`, the columns that a model expects, settle which row is the header.
+
+    A model answers row for row, so with `names` a row of empty cells inside the table is kept.
+    """
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         columns = list(pool.map(pc.utf8_trim_whitespace, grid.columns))
     rows = np.arange(corrections.skip or 0, len(grid))
-    rows = rows[~np.isin(rows, _rows_where(columns, rows, lambda _, cells: pc.equal(cells.fill_null(""), "")))]
+    blank = _rows_where(columns, rows, lambda _, cells: pc.equal(cells.fill_null(""), ""))
+    rows = rows[~np.isin(rows, blank)]
     if not len(rows):
         raise ValueError("it has no rows.")
 
@@ -47,12 +51,14 @@ def find_body(grid: pa.Table, corrections: Corrections, log: Log, names: Sequenc
     if has_header and holds_units(head[start + 1 :]):
         log.note(f"Row {rows[start + 1] + 1} holds units, and is left out: {_quoted(head[start + 1])}.")
         start += 1
-    rows = rows[start + has_header :]
+    top, rows = rows[start], rows[start + has_header :]
     if header:
         rows = _without_repeats(header, columns, rows, log)
     rows = _without_footer(columns, rows, corrections, log)
     if not len(rows):
         raise ValueError("it has a header but no rows. If that line is a row, pass --no-header.")
+    if names:
+        rows = _with_empty_rows(columns, rows, blank[(top < blank) & (blank < rows[-1])], log)
 
     if rows[-1] - rows[0] + 1 == len(rows):
         columns = [column.slice(rows[0], len(rows)) for column in columns]
@@ -109,6 +115,15 @@ def _without_footer(columns: list[pa.ChunkedArray], rows: np.ndarray, correction
             f"{_quoted(tail[-count])}. Pass --footer 0 to keep every row."
         )
     return rows[: len(rows) - count]
+
+
+def _with_empty_rows(columns: list[pa.ChunkedArray], rows: np.ndarray, blank: np.ndarray, log: Log) -> np.ndarray:
+    """Put back the blank rows that have cells. An empty line has none, and a line of spaces has only a first."""
+    kept = _rows_where(columns[:2], blank, lambda _, cells: cells.is_valid())
+    if not len(kept):
+        return rows
+    log.note(f"Kept {counted(len(kept), 'row')} with only empty cells (row {listed((kept + 1).tolist())}).")
+    return np.union1d(rows, kept)
 
 
 def _name_columns(

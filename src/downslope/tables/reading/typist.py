@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from downslope.tables.cells.dates import Dates
+from downslope.tables.cells.dates import FIRST_YEAR, Dates
 from downslope.tables.cells.kinds import customary, doubt, examine, is_in, strays, without
 from downslope.tables.cells.labels import (
     GAPS,
@@ -110,6 +110,8 @@ class Typist:
             self._decisions[_CONVENTIONS[convention]].append(name)
 
         values = examined.read(convention)
+        if isinstance(examined, Dates) and examined.short_years:
+            self._decisions[f"two-digit years are {FIRST_YEAR} to {FIRST_YEAR + 99}", ""].append(name)
         bad = strays(cells, values)
         if len(bad):
             shown = ", ".join(f"{shorten(cells[i].as_py())!r} in row {self.rows[i]}" for i in bad[:3].tolist())
@@ -122,6 +124,7 @@ class Typist:
         if cells.null_count:
             words = set(raw.filter(cells.is_null()).unique().drop_null().to_pylist())
             self._gap_words |= words
+            spelling.gap_word = min(words) if len(words) == 1 and not len(bad) else None
             self._log_gaps(name, words)
         if len(bad) or cells.null_count:
             self._remember(name, raw, np.flatnonzero(pd.isna(values) & ~is_in(raw.fill_null(""), GAPS)))
