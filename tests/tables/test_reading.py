@@ -145,6 +145,7 @@ def test_encodings(save, encoding, words):
         ("e,x,s,y,t,a\np,b,f,w,t,l\n", [0, 1, 2, 3, 4, 5], 2),
         ("1.5\t2\t7\n2.5\t\t3\t8\n3.5\t4\t9\n", [0, 1, 2], 3),
         ("1.5\t2\t7\n2.5\t\t8\n3.5\t4\t9\n", [0, 1, 2], 3),
+        ("low,more,more\n" + "low,more,2\nhigh,2,more\n" * 2 + "low,4,4\n" * 5, [0, 1, 2], 10),
         ("1,5;2,5\n3,5;4,25\n", [0, 1], 2),
     ],
 )

@@ -57,7 +57,9 @@ def _is_title(row: Row, below: list[Row], usual: float) -> bool:
 
 def _names_values(row: Row, values: list[int], below: list[Row]) -> bool:
     """Whether a row has names where the rows below have numbers and dates."""
-    cells = [row[position] for position in values]
+    # A word that recurs in a row of data, as "more" does among 2 and 4, is a label.
+    data = [other for other in below if other[1:] != row[1:] and any(_VALUE.fullmatch(other[i]) for i in values)]
+    cells = [row[i] for i in values if not (_is_word(row[i]) and any(other[i] == row[i] for other in data))]
     words, numbers = sum(map(_is_word, cells)), list(filter(_VALUE.fullmatch, cells))
     if words > min(len(numbers), 1):
         return True
