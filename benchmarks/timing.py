@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 
 
-def race(
-    contenders: Mapping[str, Callable[[], object]], rounds: int = 5, span: float = 0.05
-) -> dict[str, float]:
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 5, span: float = 0.05) -> dict[str, float]:
     """Return each contender's seconds per call: the best of several rounds, taken in turn after a warm-up."""
     best = dict.fromkeys(contenders, float("inf"))
     for call in contenders.values():

@@ -102,7 +102,7 @@ def _axes(size: tuple[float, float], across: str, up: str) -> Axes:
     return axes
 
 
-def _tick(value: float, _: int) -> str:
+def _tick(value: float, _: float) -> str:
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
         if abs(value) >= size:
             return f"{value / (1e3 if suffix == 'k' else size):g}{suffix}".replace("-", "−")
