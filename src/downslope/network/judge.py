@@ -41,7 +41,7 @@ class Judge:
             self._judge(History())
 
     def keep_progress(self) -> None:
-        """While the loss is near its lowest, show the weights, so that a late divergence does not lose the whole run."""
+        """While the loss is near its lowest, show the weights, so that a late divergence does not lose them."""
         losses = self._loop.history.loss
         if len(losses) > 1 and losses[-1] <= 1.5 * min(losses):
             self._run.show_if_finite(self._net._parameters)
