@@ -14,7 +14,7 @@ def code_in(page):
     return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("page", filter(code_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if code_in(page)], ids=lambda page: page.name)
 def test_the_code_on_each_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("page.py").write_text("\n".join(code_in(page)), encoding="utf-8")
