@@ -111,7 +111,6 @@ class Epochs:
         self.run, self.history, self.first_loss = run, History(), math.inf
         self._workspace, self._order, self._record_batches = workspace, order, record_batches
         self._loop = _Loop(*map(address_of, (workspace.job, run.stepper.updater.job, run.progress)), seed)
-        self._per_epoch = -(-run.progress.rows // run.progress.batch_size)
         run.pace = run.pace or max(1, min(8192, _FIRST_TURN // run.stepper.updater.job.cost) // workspace.job.capacity)
         self._orders: dict[int, np.ndarray] = {}
         self._batch_losses: list[float] = []
@@ -129,21 +128,13 @@ class Epochs:
     def take_turn(self, last_epoch: int) -> None:
         """Train for a moment, or until this many epochs are done."""
         loop, progress, stepper = self._loop, self.run.progress, self.run.stepper
-        first_epoch, first_step, batches_done = (
-            progress.epoch,
-            stepper.steps,
-            progress.position // progress.batch_size,
-        )
+        first_epoch, first_step, batches_done = progress.epoch, stepper.steps, progress.batches_done
         if self._order:
             last_epoch = min(last_epoch, first_epoch + 1 + _MOST_ORDERED_ROWS // progress.rows)
-        steps = min((last_epoch - first_epoch) * self._per_epoch - batches_done, self.run.pace)
-        epochs = -(-(batches_done + steps) // self._per_epoch)
+        steps = min((last_epoch - first_epoch) * progress.batches - batches_done, self.run.pace)
+        epochs = -(-(batches_done + steps) // progress.batches)
         stepper.prepare_rates(steps)
-        orders, epoch_losses, batch_losses = (
-            self._orders_from(first_epoch, epochs),
-            np.empty(epochs),
-            np.empty(steps),
-        )
+        orders, epoch_losses, batch_losses = self._orders_from(first_epoch, epochs), np.empty(epochs), np.empty(steps)
         loop.orders, loop.epoch_losses, loop.batch_losses = map(address_of, (orders, epoch_losses, batch_losses))
 
         started = time.perf_counter()
@@ -152,7 +143,7 @@ class Epochs:
         self.run.pace = max(1, min(pace, 8 * self.run.pace, _MOST_STEPS))
         if failed:
             raise self.diverged("the loss is no longer finite")
-        starts = [first_step - batches_done + i * self._per_epoch for i in range(progress.epoch - first_epoch)]
+        starts = [first_step - batches_done + i * progress.batches for i in range(progress.epoch - first_epoch)]
         self._record(starts, epoch_losses, batch_losses[: stepper.steps - first_step])
 
     def _orders_from(self, first: int, count: int) -> np.ndarray | None:
@@ -175,7 +166,7 @@ class Epochs:
         if self._record_batches:
             self._batch_losses += batch_losses.tolist()
             for start in starts:
-                later = self.run.stepper.steps - start - self._per_epoch
+                later = self.run.stepper.steps - start - self.run.progress.batches
                 ended = len(self._batch_losses) - later
                 history.batch_loss.append(np.array(self._batch_losses[:ended]))
                 del self._batch_losses[:ended]

@@ -28,6 +28,19 @@ class Progress(ctypes.Structure):
     rows: int
     batch_size: int
 
+    @property
+    def batches(self) -> int:
+        """In an epoch."""
+        return -(-self.rows // self.batch_size)
+
+    @property
+    def batches_done(self) -> int:
+        """In this epoch."""
+        return self.position // self.batch_size
+
+    def is_possible(self) -> bool:
+        return 0 < self.batch_size <= self.rows and self.position < self.rows and not self.position % self.batch_size
+
 
 class Run:
     """The weights that gradients are taken at, the rule's state, the place in the data, and the best epoch.
@@ -103,10 +116,7 @@ class Run:
                     return
             require(Whole, **{name: saved[name] for name in ("epoch", "position", "waited")})
             progress = Progress(*(saved[name] for name in Progress.__annotations__))
-            if (
-                not progress.position < progress.rows >= progress.batch_size > 0
-                or progress.position % progress.batch_size
-            ):
+            if not progress.is_possible():
                 raise ValueError("The checkpoint's place in the data is impossible.")
             rates = self._sample_rates(progress, state["steps"])
             if len(rates) != len(saved["rates"]) or not np.allclose(rates, saved["rates"], rtol=1e-9, atol=0):
@@ -123,8 +133,7 @@ class Run:
 
 def _epoch_length(progress: Progress, steps: int) -> tuple[int, int]:
     """The arguments of `with_epoch_length`."""
-    updates = -(-progress.rows // progress.batch_size)
-    return updates, progress.epoch * updates + progress.position // progress.batch_size - steps
+    return progress.batches, progress.epoch * progress.batches + progress.batches_done - steps
 
 
 def run_for(

@@ -88,6 +88,11 @@ def _is_bare_setting(cls: Any, name: str) -> bool:
     return name in vars(cls) and name not in cls.__annotations__ and "ClassVar" not in str(inherited.type)
 
 
+def has_evaluation_weights(rule: Rule) -> bool:
+    """Whether a rule predicts with other weights than those that it steps."""
+    return type(rule).evaluation_weights is not Rule.evaluation_weights
+
+
 def decayed(rule: Any, w: Array, g: Array, lr: Scalar) -> tuple[Array, Array]:
     """Apply a rule's `weight_decay` λ: `w ← (1 - lr λ) w` if it is decoupled, or else `g ← g + λ w`."""
     if not rule.weight_decay:

@@ -11,6 +11,7 @@ import numpy as np
 from downslope.kernels.pointers import address_of, aligned_zeros
 from downslope.kernels.updates import SLOTS, WEIGHTS, Part, Updater
 from downslope.rules import RULES, Rule
+from downslope.rules.rule import has_evaluation_weights
 from downslope.rules.tracing import Formula, trace
 from downslope.schedules import with_epoch_length
 from downslope.settings import Rate
@@ -28,7 +29,7 @@ class Parameter:
         usable = contiguous and weights.flags.aligned and weights.dtype.isnative
         self.weights = weights if usable else np.array(weights, weights.dtype.name, order="C")
         self.rule, self.clock = rule, clock
-        self.rule_averages = type(rule.rule).evaluation_weights is not Rule.evaluation_weights
+        self.rule_averages = has_evaluation_weights(rule.rule)
         self.slots = {name: _zeros_like(self.weights) for name, _ in formula.slots}
         self.scalars = {name: position for position, (name, _) in enumerate(formula.scalars, 1)}
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from downslope.rules import RULES, Rule
+from downslope.rules.rule import has_evaluation_weights
 from downslope.rules.tracing import Formula
 from downslope.settings import NonNegative, require
 from downslope.stepping.saving import complete
@@ -68,7 +69,7 @@ def evaluation_weights(rule: Rule, groups: Groups, states: States) -> dict[Tenso
         settings = Group(rule, group)
         for p in group["params"]:
             own = settings.rule_for(tuple(p.shape))
-            if type(own).evaluation_weights is not Rule.evaluation_weights and states.get(p):
+            if has_evaluation_weights(own) and states.get(p):
                 state = SimpleNamespace(**{k: _as_rule_sees(v) for k, v in states[p].items() if torch.is_tensor(v)})
                 weights = own.evaluation_weights(_as_rule_sees(p), state)
                 averages[p] = torch.from_numpy(np.asarray(weights).T)
