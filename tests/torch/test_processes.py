@@ -49,3 +49,6 @@ def test_replicated_and_sharded_processes_end_with_the_weights_of_one(tmp_path):
 
 if __name__ == "__main__":
     work(int(sys.argv[1]), Path(sys.argv[2]))
+    # gloo's threads outlive the group, under torch's own optimizers too, and can abort the process if they free a
+    # tensor while Python shuts down (pytorch#179291).
+    os._exit(0)
