@@ -8,8 +8,8 @@ import numpy as np
 from llvmlite import ir
 
 from benchmarks.timing import race
-from downslope.kernels import host, vector_ir
-from downslope.kernels.vector_ir import INT
+from downslope.kernels.runtime import host, vector_ir
+from downslope.kernels.runtime.vector_ir import INT
 
 CHAINS, ROUNDS = 12, 1_000_000
 

@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.timing import print_table
 from downslope.tables import Schema, read_table
-from downslope.tables.encoding import Encoder
+from downslope.tables.encoding.encoder import Encoder
 
 DIALECTS = {"commas": {}, "semicolons, decimal commas": {"sep": ";", "decimal": ","}}
 

@@ -37,7 +37,7 @@ TABLES = ["letterdata.csv", "housing.csv", "bank-additional.csv", "Faults.csv", 
 TIMED_COMMAND = """
 import json, time
 from downslope.cli import main
-from downslope.kernels import compiling
+from downslope.kernels.runtime import compiling
 
 calls, entry_point = [], compiling.entry_point
 

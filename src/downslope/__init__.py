@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from downslope.arrays.optimizer import Optimizer as Optimizer
     from downslope.arrays.scipy_method import scipy_method as scipy_method
     from downslope.estimators import *  # noqa: F403
+    from downslope.formula.tracing import RuleError as RuleError
     from downslope.lessons import race as race
     from downslope.network import *  # noqa: F403
-    from downslope.rules.tracing import RuleError as RuleError
     from downslope.stepping.guard import NonFiniteError as NonFiniteError
     from downslope.stepping.options import Plateau as Plateau
     from downslope.study import *  # noqa: F403
@@ -24,7 +24,7 @@ _LAZY = {
     "Optimizer": "arrays.optimizer",
     "Plateau": "stepping.options",
     "NonFiniteError": "stepping.guard",
-    "RuleError": "rules.tracing",
+    "RuleError": "formula.tracing",
     "minimize": "arrays.minimize",
     "scipy_method": "arrays.scipy_method",
     "Network": "network",

@@ -15,8 +15,8 @@ from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
 from downslope.estimators import MLPClassifier, MLPRegressor
-from downslope.estimators.blending import blend
-from downslope.estimators.rows import Rows
+from downslope.estimators.ensemble.blending import blend
+from downslope.estimators.ensemble.rows import Rows
 
 
 def held_out_error(model, X, y):

@@ -5,7 +5,7 @@ import pytest
 
 SCRIPT = """
     import kernel
-    from downslope.kernels.compiling import entry_point
+    from downslope.kernels.runtime.compiling import entry_point
     print(entry_point(kernel.answer)(1))
 """
 
@@ -16,7 +16,7 @@ def answer(tmp_path, run_python):
     (tmp_path / "kernel.py").write_text("from callee import add\ndef answer(x: int) -> int:\n    return add(x)\n")
 
     def run(amount, **environment):
-        callee = f"from downslope.kernels.compiling import compiled\nadd = compiled(lambda x: x + {amount})\n"
+        callee = f"from downslope.kernels.runtime.compiling import compiled\nadd = compiled(lambda x: x + {amount})\n"
         (tmp_path / "callee.py").write_text(callee)
         done = run_python(SCRIPT, **{"NUMBA_CACHE_DIR": str(tmp_path / "cache")} | environment)
         return int(done.stdout), "compiling" in done.stderr
@@ -44,7 +44,7 @@ def test_with_nowhere_to_write_it_compiles_each_time(answer, tmp_path):
 
 TRAIN = """
     import numpy as np, downslope as ds
-    from downslope.kernels import host
+    from downslope.kernels.runtime import host
     X = np.random.default_rng(0).normal(size=(150, 37))
     net = ds.Network([37, 45, 19, 3], activation="tanh")
     history = ds.train(net, X, (X[:, :2] > 0).sum(1), ds.Muon(0.02), 3, 70, dropout=0.1, threads=2)
@@ -52,7 +52,7 @@ TRAIN = """
 """
 # AVX-512's shapes, which LLVM splits to fit whatever registers there are.
 WIDEST = """
-    from downslope.kernels import host
+    from downslope.kernels.runtime import host
     host.REGISTER_BYTES, host.PANEL_BYTES, host.TILE_ROWS = 64, 128, 8
 """
 

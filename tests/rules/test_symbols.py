@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import downslope as ds
-from downslope.rules.symbols import _DERIVED, ELEMENTWISE
+from downslope.formula.symbols import _DERIVED, ELEMENTWISE
 
 SPECIAL = {
     "power": lambda x, y: np.power(abs(x) + 0.5, y),

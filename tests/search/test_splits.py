@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from downslope.search.splits import Splitter
-from downslope.tables.duplicates import related_rows
+from downslope.tables.task.duplicates import related_rows
+from downslope.tables.task.splits import Splitter
 
 
 def splits(splitter):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from downslope.tables.encoding import MAX_ENCODED_VALUES, Encoder
+from downslope.tables.encoding.encoder import MAX_ENCODED_VALUES, Encoder
 
 
 def categories(values):

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from downslope.torch import plan
-from downslope.torch.tensors import TensorBatch
+from downslope.torch.backends.tensors import TensorBatch
 
 # Enough of CUDA to run a generated kernel on the CPU, one thread after another.
 _EMULATION = """

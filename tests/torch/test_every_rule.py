@@ -17,12 +17,13 @@ from torch.testing import assert_close
 
 import downslope.torch as ours
 from downslope import schedules
+from downslope.formula.symbols import ELEMENTWISE
+from downslope.formula.tracing import trace
 from downslope.rules import RULES, SGD, Adam, Lion, Rule, ScheduleFreeAdamW
-from downslope.rules.symbols import ELEMENTWISE
-from downslope.rules.tracing import trace
-from downslope.torch import cuda, plan
-from downslope.torch.cuda_source import BLOCK, kernel_source
-from downslope.torch.program import program_of
+from downslope.torch import plan
+from downslope.torch.backends import cuda
+from downslope.torch.backends.cuda_source import BLOCK, kernel_source
+from downslope.torch.backends.program import program_of
 
 
 class EveryOperation(Rule):

@@ -9,8 +9,8 @@ import numpy as np
 
 from downslope.arrays.checks import checked_gradient, checked_parameters, require_in_place, require_unchanged
 from downslope.arrays.trees import gradient_reader, places, rebuild
-from downslope.kernels.ndarrays import IRREGULAR, ArrayUpdater
-from downslope.kernels.updates import TOO_LARGE
+from downslope.kernels.updates.ndarrays import IRREGULAR, ArrayUpdater
+from downslope.kernels.updates.updater import TOO_LARGE
 from downslope.rules import Rule
 from downslope.stepping import guard
 from downslope.stepping.options import Groups, Options, Plateau

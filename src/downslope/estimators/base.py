@@ -6,19 +6,19 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 
-from downslope.estimators.ensemble import Training
+from downslope.estimators.ensemble.recipes import Recipe
+from downslope.estimators.ensemble.rows import FEWEST_TO_HOLD_OUT, Rows, condensed, copies, hold_out, without_weightless
+from downslope.estimators.ensemble.scoring import scorer_for
+from downslope.estimators.ensemble.threads import workers_for
+from downslope.estimators.ensemble.training import Training
 from downslope.estimators.fitted import Fitted
 from downslope.estimators.inputs import Columns, checked_weights
 from downslope.estimators.model import Model
 from downslope.estimators.model_file import write_model
 from downslope.estimators.parameters import Parameters
-from downslope.estimators.recipes import Recipe
-from downslope.estimators.rows import FEWEST_TO_HOLD_OUT, Rows, condensed, copies, hold_out, without_weightless
-from downslope.estimators.scoring import scorer_for
-from downslope.estimators.targets import Target
-from downslope.estimators.threads import workers_for
 from downslope.storage import StrPath
-from downslope.tables.encoding import Encoder
+from downslope.tables.encoding.encoder import Encoder
+from downslope.tables.task.targets import Target
 
 
 class MLP(Fitted, Parameters):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from downslope.estimators.member import Member
+from downslope.estimators.ensemble.member import Member
 from downslope.estimators.model import Model
 from downslope.tables import Schema
 

@@ -10,11 +10,11 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from downslope.estimators.base import MLP
+from downslope.estimators.ensemble.rows import Rows
 from downslope.estimators.inputs import checked_labels, checked_values
 from downslope.estimators.model_file import read_model
-from downslope.estimators.rows import Rows
-from downslope.estimators.targets import Classes, Target, Values, without_wild_values
 from downslope.storage import StrPath
+from downslope.tables.task.targets import Classes, Target, Values, without_wild_values
 
 
 def _is_stochastic(estimator: MLP) -> bool:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from downslope.estimators.ensemble.member import Member
+from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.estimators.inputs import Columns
-from downslope.estimators.member import Member
-from downslope.estimators.targets import Target
-from downslope.estimators.threads import map_on_threads
-from downslope.tables.encoding import Encoder
+from downslope.tables.encoding.encoder import Encoder
+from downslope.tables.task.targets import Target
 
 _CHUNK_VALUES = 2**18
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from downslope import schedules
+from downslope.estimators.ensemble.member import Member
 from downslope.estimators.inputs import Columns
-from downslope.estimators.member import Member
 from downslope.estimators.model import Model
-from downslope.estimators.targets import Classes, Target, Values
 from downslope.network import Network
 from downslope.rules import RULES
 from downslope.settings import Count, NonNegative, Settings, Whole, require
 from downslope.storage import StrPath, read_archive, write_archive
 from downslope.tables import Schema
-from downslope.tables.encoding import Encoder
+from downslope.tables.encoding.encoder import Encoder
+from downslope.tables.task.targets import Classes, Target, Values
 
 _FORMAT = ("model", 1)
 _CURVES = ("loss", "validation_loss", "validation_score")

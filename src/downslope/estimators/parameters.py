@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
-from downslope.estimators.recipes import ADAMW, SCHEDULES, Recipe, folds_for, fraction_for, recipes_for
+from downslope.estimators.ensemble.recipes import ADAMW, SCHEDULES, Recipe, folds_for, fraction_for, recipes_for
 from downslope.network.activations import ACTIVATIONS
 from downslope.rules import Rule, named
 

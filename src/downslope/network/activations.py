@@ -1,8 +1,8 @@
 """The activation functions."""
 
-from downslope.kernels.compiling import compiled
-from downslope.kernels.lanes import exp, where
-from downslope.kernels.pointers import Lanes
+from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.lanes import exp, where
+from downslope.kernels.runtime.pointers import Lanes
 
 ACTIVATIONS = ("relu", "tanh", "logistic", "silu", "identity")
 _RELU, _TANH, _LOGISTIC, _SILU, _IDENTITY = range(len(ACTIVATIONS))

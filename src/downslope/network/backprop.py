@@ -9,12 +9,12 @@ matrices, for the gradient. Neither cuts a sum in two, so the result is the same
 
 import ctypes
 
-from downslope.kernels.compiling import compiled
-from downslope.kernels.lanes import filled, total, uniform, width
-from downslope.kernels.pointers import Lanes, Pointer, Real, address, reals, struct
-from downslope.kernels.products import outer_sum, times, transposed_times, turn
-from downslope.kernels.rows import Source, gather, scrambled, shuffle
-from downslope.kernels.team import Team, portion, together
+from downslope.kernels.products.matrices import outer_sum, times, transposed_times, turn
+from downslope.kernels.products.rows import Source, gather, scrambled, shuffle
+from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.lanes import filled, total, uniform, width
+from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, address, reals, struct
+from downslope.kernels.runtime.threads import Team, portion, together
 from downslope.network.activations import activate
 from downslope.network.losses import loss_and_errors, to_predictions
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from downslope.kernels.compiling import entry_point
-from downslope.kernels.pointers import Pointer, address, address_of, struct
-from downslope.kernels.rows import scrambled
-from downslope.kernels.updates import Update, update
+from downslope.kernels.products.rows import scrambled
+from downslope.kernels.runtime.compiling import entry_point
+from downslope.kernels.runtime.pointers import Pointer, address, address_of, struct
+from downslope.kernels.updates.updater import Update, update
 from downslope.network.backprop import Pass, run_slice
 from downslope.network.data import checked_indices
 from downslope.network.run import Progress, Run

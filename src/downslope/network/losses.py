@@ -1,8 +1,8 @@
 """The losses, taken from logits so that they stay finite however confident the network is."""
 
-from downslope.kernels.compiling import compiled
-from downslope.kernels.lanes import absolute, exp, filled, log, maximum, where
-from downslope.kernels.pointers import Lanes, Pointer
+from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.lanes import absolute, exp, filled, log, maximum, where
+from downslope.kernels.runtime.pointers import Lanes, Pointer
 from downslope.network.activations import sigmoid
 
 LOSSES = ("cross_entropy", "binary_cross_entropy", "squared_error")

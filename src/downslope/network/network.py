@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from downslope.kernels.pointers import address_of, aligned_zeros
+from downslope.kernels.runtime.pointers import address_of, aligned_zeros
 from downslope.network.activations import ACTIVATIONS
 from downslope.network.data import Data, checked_examples, checked_inputs, require_finite
 from downslope.network.losses import LOSSES

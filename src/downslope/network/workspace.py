@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope.kernels.compiling import entry_point, machine_code
-from downslope.kernels.lanes import lane_count
-from downslope.kernels.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
-from downslope.kernels.rows import source_of
-from downslope.kernels.team import team_for
+from downslope.kernels.products.rows import source_of
+from downslope.kernels.runtime.compiling import entry_point, machine_code
+from downslope.kernels.runtime.lanes import lane_count
+from downslope.kernels.runtime.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
+from downslope.kernels.runtime.threads import team_for
 from downslope.network.activations import ACTIVATIONS
 from downslope.network.backprop import Layer, Pass, gradient_share, panels_share, run_slice
 from downslope.network.data import Data

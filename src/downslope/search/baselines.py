@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from downslope.estimators.targets import Values
 from downslope.search.dataset import Dataset
+from downslope.tables.task.targets import Values
 
 _MOST_TREES = 300
 

@@ -11,16 +11,16 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from downslope.estimators.recipes import Recipe, decay_groups, scheduled
-from downslope.estimators.targets import Values
+from downslope.estimators.ensemble.recipes import Recipe, decay_groups, scheduled
+from downslope.formula.tracing import trace
 from downslope.network import Diverged, train
-from downslope.rules.tracing import trace
 from downslope.schedules import with_epoch_length
 from downslope.search.contenders import Contender, Setting
 from downslope.search.dataset import Dataset, Encoded
 from downslope.search.plan import Plan
-from downslope.search.splits import FOLDS
 from downslope.search.tuning import FIRST_SCAN, Point
+from downslope.tables.task.splits import FOLDS
+from downslope.tables.task.targets import Values
 
 # As multiples of a constant guess's loss: below the first a run is as good as perfect, and at the second it is lost.
 _PERFECT, _LOST = 1e-3, 10.0

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 from downslope import schedules
-from downslope.estimators.recipes import SCHEDULES
+from downslope.estimators.ensemble.recipes import SCHEDULES
 from downslope.rules import Rule, named
 from downslope.search.tuning import Point
 from downslope.settings import Count, Rate, require

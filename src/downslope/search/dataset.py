@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from downslope.estimators.targets import Classes, Target, Values, without_wild_values
-from downslope.search.splits import Split, Splitter
 from downslope.tables import Problem
-from downslope.tables.duplicates import related_rows
-from downslope.tables.encoding import Encoder, Treatment
+from downslope.tables.encoding.encoder import Encoder, Treatment
+from downslope.tables.task.duplicates import related_rows
+from downslope.tables.task.splits import Split, Splitter
+from downslope.tables.task.targets import Classes, Target, Values, without_wild_values
 
 _SAMPLE_ROWS = 10_000
 

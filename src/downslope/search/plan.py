@@ -6,8 +6,8 @@ from itertools import pairwise
 from statistics import fmean
 
 from downslope.search.contenders import Contender
-from downslope.search.splits import FOLDS
 from downslope.search.tuning import FINALISTS
+from downslope.tables.task.splits import FOLDS
 
 # What training costs on one ordinary core, in seconds.
 _PER_WEIGHT_AND_ROW = 1.0e-10

@@ -8,9 +8,9 @@ from statistics import fmean, geometric_mean
 
 from downslope.search.bench import Bench, Outcome, Trial
 from downslope.search.journal import Journal
-from downslope.search.splits import FOLDS
 from downslope.search.tuning import Point, finalists, propose, ranked, round_sizes
 from downslope.search.workers import RunAll
+from downslope.tables.task.splits import FOLDS
 
 
 class Tournament:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from downslope.kernels.pointers import address_of, aligned_zeros
-from downslope.kernels.updates import SLOTS, WEIGHTS, Part, Updater
+from downslope.formula.tracing import Formula, trace
+from downslope.kernels.runtime.pointers import address_of, aligned_zeros
+from downslope.kernels.updates.updater import SLOTS, WEIGHTS, Part, Updater
 from downslope.rules import RULES, Rule
 from downslope.rules.rule import has_evaluation_weights
-from downslope.rules.tracing import Formula, trace
 from downslope.schedules import with_epoch_length
 from downslope.settings import Rate
 from downslope.stepping.options import Extended, Options, Watch

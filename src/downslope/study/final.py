@@ -16,10 +16,10 @@ from downslope.search.bench import Bench
 from downslope.search.contenders import Setting
 from downslope.search.dataset import Dataset
 from downslope.search.scoring import errors, scores, validation_loss
-from downslope.search.splits import FOLDS, Split
 from downslope.search.tournament import Tournament
 from downslope.search.tuning import RATE_STEP
 from downslope.tables import Problem
+from downslope.tables.task.splits import FOLDS, Split
 
 Model = MLPClassifier | MLPRegressor
 

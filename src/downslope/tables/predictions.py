@@ -14,7 +14,7 @@ from downslope.tables.cells.labels import GAPS_AMONG_NUMBERS
 from downslope.tables.guesses import Corrections
 from downslope.tables.names import find_column
 from downslope.tables.reading.source import Source
-from downslope.tables.schema import Schema
+from downslope.tables.schema.schema import Schema
 
 # A spreadsheet runs text that starts with one of these signs. A lone sign or a negative number is harmless.
 _FORMULA = r"(?s)\s*[=+\-@＝＋－＠].|[\t\r]"

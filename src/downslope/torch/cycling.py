@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from downslope.formula.symbols import Shape
+from downslope.formula.tracing import Formula
 from downslope.rules import RULES, Rule
-from downslope.rules.symbols import Shape
-from downslope.rules.tracing import Formula
 from downslope.torch.groups import Group
 
 _PROBES = (0.25, 0.375)

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
+from downslope.formula.symbols import Node, Shape
+from downslope.formula.tracing import Formula
 from downslope.rules import Rule
-from downslope.rules.symbols import Node, Shape
-from downslope.rules.tracing import Formula
 from downslope.stepping.options import Extended
 from downslope.stepping.stepper import trace_once
 

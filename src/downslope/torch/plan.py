@@ -13,15 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from downslope.kernels.updates import Part
+from downslope.kernels.updates.updater import Part
 from downslope.rules import Rule
-from downslope.torch.cpu import CpuBatch
-from downslope.torch.cuda import CudaBatch
+from downslope.torch.backends.cpu import CpuBatch
+from downslope.torch.backends.cuda import CudaBatch
+from downslope.torch.backends.tensors import Batch, Member, TensorBatch
 from downslope.torch.cycling import CyclingGroup
 from downslope.torch.gradients import Gradients
 from downslope.torch.memory import is_dense, is_plain, layouts_of, sharing_memory
 from downslope.torch.state import Groups, States, prepare_slots, share_clock, state_names, storage_of
-from downslope.torch.tensors import Batch, Member, TensorBatch
 
 _STORAGE = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
 _LARGE_MATRIX = 2**17  # a kernel gives a whole matrix to one thread, where torch's products use them all

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from downslope.formula.tracing import Formula
 from downslope.rules import RULES, Rule
 from downslope.rules.rule import has_evaluation_weights
-from downslope.rules.tracing import Formula
 from downslope.settings import NonNegative, require
 from downslope.stepping.saving import complete
+from downslope.torch.backends.program import program_of
 from downslope.torch.groups import UNSUPPORTED, Group, group_settings, plain
 from downslope.torch.memory import same_layout
-from downslope.torch.program import program_of
 
 Groups = Sequence[dict[str, Any]]
 States = dict[Any, Any]

@@ -14,10 +14,10 @@ from downslope.storage import StrPath
 from downslope.tables.cells.series import text_cells
 from downslope.tables.guesses import Corrections, Guess, Log, Origin, TableWarning
 from downslope.tables.names import find_column
+from downslope.tables.reading.column_types import Typist
 from downslope.tables.reading.examples import EXAMPLES, TARGET
 from downslope.tables.reading.files import Grid, open_file
 from downslope.tables.reading.layout import find_body
-from downslope.tables.reading.typist import Typist
 
 
 @dataclass(frozen=True)

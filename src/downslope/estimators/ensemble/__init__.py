@@ -1,0 +1,1 @@
+"""The networks behind an estimator: their recipes, rows, training and blend."""

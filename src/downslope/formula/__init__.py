@@ -1,0 +1,1 @@
+"""A rule's arithmetic as data: recorded once, for every back end to follow."""

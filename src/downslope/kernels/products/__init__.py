@@ -1,0 +1,1 @@
+"""Matrix products from one register tile, and the panels of rows that they read."""

@@ -1,0 +1,92 @@
+"""Numba's options, and its disk cache made safe against stale and damaged entries."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
+from numpy.typing import DTypeLike
+
+from downslope.kernels.runtime import host
+from downslope.kernels.runtime.pointers import numba_type
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# No reference counting, and no test for zero before each division.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+
+_loaded: dict[tuple[Any, ...], Any] = {}
+
+
+def compiled(function: F) -> F:
+    """Mark a function that compiled code calls. It is compiled along with its callers."""
+    return numba.extending.register_jitable(**_OPTIONS)(function)
+
+
+def machine_code(function: Callable[..., Any], precision: DTypeLike = np.float64, **kinds: Any) -> int:
+    """Return the address of a function, compiled for the types that it is annotated with, or given here."""
+    key: tuple[Any, ...] = (function, np.dtype(precision), *kinds.values())
+    if key not in _loaded:
+        with global_compiler_lock:
+            if key not in _loaded:
+                *takes, returns = (numba_type(k, key[1]) for k in (function.__annotations__ | kinds).values())
+                _loaded[key] = _compile(function, returns(*takes))
+    return _loaded[key].address
+
+
+@functools.cache
+def entry_point(function: Callable[..., Any], precision: DTypeLike = np.float64) -> Callable[..., int]:
+    """Return a compiled function that Python can call with addresses and integers. It releases the GIL."""
+    words = [ctypes.c_int64] * len(function.__annotations__)
+    return ctypes.CFUNCTYPE(*words)(machine_code(function, precision))
+
+
+def _compile(function: Any, signature: Any) -> Any:
+    # Numba's cache sees edits to a function's own file only. It names its files after the function, so a
+    # copy whose name holds a digest of everything else can never meet a stale entry.
+    sources = _digest(Path(__file__).parents[1]) + _digest(Path(function.__code__.co_filename).parent)
+    digest = hashlib.sha256(f"{sources}{signature}{host.CPU}{host.FEATURES}".encode()).hexdigest()[:16]
+    copy = types.FunctionType(function.__code__, function.__globals__)
+    copy.__qualname__ = f"{function.__qualname__}_{digest}"
+    with event.install_listener("numba:run_pass", _NOTICE):
+        for _ in range(2):
+            try:
+                return numba.cfunc(signature, cache=True, **_OPTIONS)(copy)
+            except numba.NumbaError:
+                raise
+            except Exception:  # unpickling a damaged file can raise anything
+                with contextlib.suppress(OSError, RuntimeError):
+                    FunctionCache(copy).flush()
+        return numba.cfunc(signature, **_OPTIONS)(copy)  # nowhere to write
+
+
+@functools.cache
+def _digest(folder: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.rglob("*.py")))).hexdigest()
+
+
+class _Notice(event.Listener):
+    """Explains the wait, once, if something has to be compiled."""
+
+    given = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.given:
+            self.given = True
+            print("Downslope is compiling its kernels for this machine; later runs reuse them.", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+_NOTICE = _Notice()

@@ -1,0 +1,1 @@
+"""A rule's formula as machine code, and one update of many arrays with it."""

@@ -1,0 +1,91 @@
+"""What a careful person would notice before training."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from downslope.tables.task.duplicates import row_hashes
+from downslope.tables.wording import counted, listed
+
+_SAMPLE_ROWS = 5000
+_FEWEST_ROWS = 30
+_RARE = 10
+
+
+def find(clean: pd.DataFrame, y: pd.Series, classes: bool) -> list[str]:
+    """Return a sentence for each finding in a frame that a schema has cleaned."""
+    sentences = [
+        _leaks(clean, y, classes),
+        classes and _rare_classes(y),
+        _duplicates(clean, y),
+        _time_order(clean),
+    ]
+    return [sentence for sentence in sentences if sentence]
+
+
+def _leaks(clean: pd.DataFrame, y: pd.Series, classes: bool) -> str | None:
+    if len(y) < _FEWEST_ROWS:
+        return None
+    rows = np.random.default_rng(0).permutation(len(y))[:_SAMPLE_ROWS]
+    sample = clean.iloc[rows]
+    target = pd.factorize(y.iloc[rows])[0] if classes else y.iloc[rows].to_numpy(np.float64)
+    if np.ptp(target) == 0:
+        return None
+    advice = "If that is not known when you predict, leave it out with --drop."
+    if alone := [name for name, column in sample.items() if _explained(column, target, classes) >= 0.95]:
+        subject = "The column {} gives" if len(alone) == 1 else "Each of the columns {} gives"
+        return f"{subject.format(listed(alone))} the target away: it all but determines it. {advice}"
+    if (not classes or target.max() == 1) and (together := _exact_terms(sample, target)):
+        return f"The columns {listed(together, 10)} together give the target away: it is their weighted sum. {advice}"
+    return None
+
+
+def _explained(column: pd.Series, target: np.ndarray, classes: bool) -> float:
+    """Estimate the share of the target's variation that a column explains, from neighbours in its order."""
+    values = column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column
+    ordered = target[np.argsort(values.to_numpy(), kind="stable")]
+    if not classes:
+        return 1 - np.mean(np.diff(ordered) ** 2) / (2 * target.var())
+    shares = np.bincount(target) / len(target)
+    changes = np.count_nonzero(np.diff(ordered)) - (len(shares) - 1)  # even sorted classes change that often
+    return 1 - changes / (len(target) * (1 - np.sum(shares**2))) if len(shares) < len(target) / 5 else 0
+
+
+def _exact_terms(sample: pd.DataFrame, target: np.ndarray) -> list[Hashable]:
+    """Return the columns of which the target is an exact linear function, such as the parts of a total."""
+    numbers = sample.select_dtypes("number").dropna(axis=1)
+    if not 0 < numbers.shape[1] <= min(300, len(target) / 5):
+        return []
+    X, centred = numbers.to_numpy() - numbers.to_numpy().mean(axis=0), (target - target.mean()) / target.std()
+    X /= np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
+    if not np.isfinite(X).all():
+        return []
+    weights = np.linalg.lstsq(X, centred, rcond=None)[0]
+    return numbers.columns[np.abs(weights) > 1e-3].tolist() if np.std(X @ weights - centred) < 1e-3 else []
+
+
+def _rare_classes(y: pd.Series) -> str | None:
+    counts = y.value_counts(ascending=True)
+    rare = counts[(counts < _RARE) | (counts < 0.01 * counts.max())]
+    if rare.empty:
+        return None
+    shown = ", ".join(f"{listed([label])} ({counted(count, 'row')})" for label, count in rare[:5].items())
+    more = f" and {len(rare) - 5:,} more" if len(rare) > 5 else ""
+    return f"Rare classes, which will be learned and scored poorly: {shown}{more}."
+
+
+def _duplicates(clean: pd.DataFrame, y: pd.Series) -> str | None:
+    count = pd.DataFrame({"inputs": row_hashes(clean), "target": y.to_numpy()}).duplicated().sum()
+    return f"Duplicates: {counted(count, 'row')} the same as an earlier one in every column used." if count else None
+
+
+def _time_order(clean: pd.DataFrame) -> str | None:
+    for name, column in clean.select_dtypes("datetime").items():
+        steps = np.sign(np.diff(column.dropna().to_numpy()).astype(np.int64))
+        if np.count_nonzero(steps) >= _RARE and abs(steps.sum()) > 0.9 * np.count_nonzero(steps):
+            return (
+                f"The rows are in time order ({name!r}), so a random split flatters the score. "
+                "To test on the latest rows, give that column to compare as --time."
+            )
+    return None

@@ -1,0 +1,1 @@
+"""The ways to run a formula on tensors: our CPU kernels, CUDA source, or torch's own operations."""

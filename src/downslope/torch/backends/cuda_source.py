@@ -1,0 +1,97 @@
+"""An elementwise formula as one CUDA kernel over many tensors. The source needs no headers, and so no toolkit."""
+
+from downslope.torch.backends.program import Program
+
+THREADS = 256
+_UNROLL = 4  # loads that each thread has in flight for each array, which is what fills the memory bus
+BLOCK = THREADS * _UNROLL * 4  # values that a block of threads updates
+
+_OPERATIONS = {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negative": "-{0}",
+    "power": "pow({0}, {1})",
+    "absolute": "fabs({0})",
+    "sign": "{0} > 0 ? real(1) : {0} < 0 ? real(-1) : {0}",
+    "maximum": "{0} != {0} || {0} > {1} ? {0} : {1}",
+    "minimum": "{0} != {0} || {0} < {1} ? {0} : {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "equal": "{0} == {1}",
+    "where": "{0} != 0 ? {1} : {2}",
+} | {name: name + "({0})" for name in ("sqrt", "floor", "exp", "log", "tanh", "sin", "cos")}
+
+_STORAGE = {
+    "float64": "typedef double real, stored;",
+    "float32": "typedef float real, stored;",
+    "float16": """typedef float real;
+struct stored {
+  unsigned short bits;
+  __device__ operator float() const { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
+  __device__ void operator=(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+};""",
+    "bfloat16": """typedef float real;
+struct stored {
+  unsigned short bits;
+  __device__ operator float() const { return __uint_as_float((unsigned)bits << 16); }
+  __device__ void operator=(float x) {
+    unsigned word = __float_as_uint(x);
+    bits = x != x ? 0x7FC0 : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
+  }
+};""",
+}
+
+# A row of the table holds a tensor's first block, its size, and the addresses of its (w, g, *slots).
+_KERNEL = """{storage}
+extern "C" __global__ void update(const long long* table, int rows{parameters}) {{
+  int low = 0, high = rows;
+  while (high - low > 1) {{
+    int middle = (low + high) / 2;
+    if (table[middle * {width}] <= blockIdx.x) low = middle; else high = middle;
+  }}
+  const long long* row = table + low * {width};
+  const long long start = (blockIdx.x - row[0]) * {block};
+  const int size = row[1] - start < {block} ? row[1] - start : {block};
+  {setup}
+  for (int first = threadIdx.x; first < size; first += {threads} * {unroll}) {{
+    real in[{unroll}][{width} - 2];
+    #pragma unroll
+    for (int k = 0; k < {unroll}; k++) {{
+      const int i = first + k * {threads};
+      if (i < size) {{ {loads} }}
+    }}
+    #pragma unroll
+    for (int k = 0; k < {unroll}; k++) {{
+      const int i = first + k * {threads};
+      if (i < size) {{
+        {body}
+      }}
+    }}
+  }}
+}}
+"""
+
+
+def kernel_source(program: Program, storage: str) -> str:
+    """Return the source of `update(table, rows, *numbers)`, for weights and gradients of this dtype."""
+    nodes, kinds = program.formula.nodes, ["stored", "stored"] + ["real"] * len(program.formula.slots)
+    setup = [f"{kind}* a{place} = ({kind}*)row[{2 + place}] + start;" for place, kind in enumerate(kinds)]
+    setup += [f"const real x{node} = n{node};" for node in program.numbers]
+    body = [f"const real x{node} = in[k][{place}];" for node, place in program.arrays.items()]
+    for node in program.steps:
+        operands = (f"x{arg}" for arg in nodes[node].args)
+        body.append(f"const real x{node} = {_OPERATIONS[nodes[node].op].format(*operands)};")
+    body += [f"a{place}[i] = x{node};" for place, node in program.results.items()]
+    return _KERNEL.format(
+        storage=_STORAGE[storage],
+        parameters="".join(f", double n{node}" for node in program.numbers),
+        width=2 + len(kinds),
+        block=BLOCK,
+        threads=THREADS,
+        unroll=_UNROLL,
+        setup="\n  ".join(setup),
+        loads=" ".join(f"in[k][{place}] = a{place}[i];" for place in program.arrays.values()),
+        body="\n        ".join(body),
+    )
