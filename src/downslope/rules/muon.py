@@ -45,7 +45,10 @@ class Muon(Rule):
     typical_lr = 1e-2
 
     def for_shape(self, shape: tuple[int, ...]) -> Rule:
-        return self if len(shape) == 2 else AdamW(self.lr, weight_decay=self.weight_decay)
+        return self if len(shape) == 2 else self.auxiliary()
+
+    def auxiliary(self) -> Rule:
+        return AdamW(self.lr, weight_decay=self.weight_decay)
 
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
         mu = self.momentum

@@ -82,6 +82,10 @@ class Rule(Settings):
         """Return the rule that updates an array of this shape."""
         return self
 
+    def auxiliary(self) -> "Rule":
+        """Return the rule for embeddings, the head and vectors, which a rule for matrices hands to another."""
+        return self
+
 
 def _is_bare_setting(cls: Any, name: str) -> bool:
     inherited = cls.__dataclass_fields__[name]
