@@ -72,7 +72,7 @@ def test_a_killed_command_resumes():
         (["--optimizers", "adam(0.1)"], "Cannot read the settings"),
         (["--optimizers", "adam(beta=0.1)"], "no setting 'beta'"),
         (["--optimizers", "absent.py:Rule"], "absent.py"),
-        (["--optimizers", "json:dumps"], "no rule named dumps"),
+        (["--optimizers", "json:dumps"], "json:dumps is not a rule"),
         (["--batch-sizes", "big"], "batch size"),
         (["--time", "site"], "dates or numbers"),
         (["--group", "place"], "no column 'place'"),

@@ -1,9 +1,5 @@
 """`downslope compare`: the main job."""
 
-import ast
-import pkgutil
-import re
-import runpy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,19 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from downslope.cli import shared
+from downslope.cli import naming, shared
 
 if TYPE_CHECKING:
-    from downslope.rules import Rule
     from downslope.study import Progress, Study
 
 JOURNAL = ".unfinished.jsonl"
-
-
-def _items(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
-    """Split at the commas that are outside brackets."""
-    item = r"(?:\((?:[^()]|\([^()]*\))*\)|[^,])+"
-    return [found.strip() for value in values for found in re.findall(item, value)] if values else None
 
 
 @click.command("compare")
@@ -33,12 +22,14 @@ def _items(_context: click.Context, _option: click.Parameter, values: tuple[str,
 @click.option(
     "--optimizers",
     multiple=True,
-    callback=_items,
+    callback=naming.items,
     metavar="LIST",
     help="Such as 'sgd,adam,momentum(momentum=0.99),my_rules.py:MyRule'.  [default: nine classic and modern rules]",
 )
-@click.option("--schedules", multiple=True, callback=_items, metavar="LIST", help="Such as constant,cosine,linear.")
-@click.option("--batch-sizes", multiple=True, callback=_items, metavar="LIST", help="Such as 1,32,full.")
+@click.option(
+    "--schedules", multiple=True, callback=naming.items, metavar="LIST", help="Such as constant,cosine,linear."
+)
+@click.option("--batch-sizes", multiple=True, callback=naming.items, metavar="LIST", help="Such as 1,32,full.")
 @click.option("--group", metavar="COL", help="Keep rows that share this column's value on one side of every split.")
 @click.option("--time", metavar="COL", help="Hold out rows that come later by this column.")
 @click.option(
@@ -76,7 +67,7 @@ def command(
     from downslope.study.posing import split_by_time
     from downslope.tables import find_column, prepare, read
 
-    rules = None if optimizers is None else dict(map(_labelled_rule, optimizers))
+    rules = None if optimizers is None else {mention.label: mention.rule() for mention in map(naming.read, optimizers)}
     sizes: Any = batch_sizes and [int(size) if size.isdecimal() else size for size in batch_sizes]
     source = read(table, **corrections)
     groups, times = (name and source.frame[find_column(source.frame.columns, name)] for name in (group, time))
@@ -105,34 +96,6 @@ def command(
         (folder / JOURNAL).unlink()
     shared.show_notes(note for note in study.results["table"]["notes"] if note not in problem.notes)
     _show(study, folder)
-
-
-def _labelled_rule(item: str) -> tuple[str, "Rule"]:
-    """Read `name`, `file.py:Name` or `module:Name`, each perhaps with settings in brackets."""
-    from downslope.rules import Rule, named
-
-    path, bracket, arguments = item.partition("(")
-    source, _, name = path.strip().rpartition(":")
-    found: object
-    if not source:
-        found = named(name)
-    else:
-        try:
-            names = runpy.run_path(source) if source.endswith(".py") else vars(pkgutil.resolve_name(f"{source}:"))
-        except Exception as error:  # the user's code may raise anything
-            raise ValueError(f"Cannot load {source}: {type(error).__name__}: {error}") from error
-        found = names.get(name)
-    if not isinstance(found, Rule) and not (isinstance(found, type) and issubclass(found, Rule)):
-        raise ValueError(f"{source} has no rule named {name}. A rule is a subclass of downslope.Rule.")
-    try:
-        call: Any = ast.parse(f"rule({arguments if bracket else ')'}", mode="eval").body
-        settings = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-        if call.args:
-            raise ValueError
-    except (SyntaxError, ValueError, AttributeError):
-        raise ValueError(f"Cannot read the settings in {item!r}. Write them as in 'adam(eps=1e-6)'.") from None
-    rule = found if isinstance(found, Rule) else found()
-    return name.lower() + bracket + arguments, rule.replace(**settings)
 
 
 @contextmanager

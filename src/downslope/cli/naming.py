@@ -1,0 +1,103 @@
+"""How every command names an optimizer, or anything else in the user's code.
+
+adam                        a built-in rule
+adamw(betas=(0.9, 0.95))    with settings
+adam=0.1                    short for adam(lr=0.1)
+my_rules.py:SignMomentum    from a file
+package.module:Name         from an installed module, as is torch.optim.Rprop
+"""
+
+import ast
+import pkgutil
+import re
+import runpy
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from downslope.rules import Rule, named
+
+_MENTION = re.compile(
+    r"""
+    (?P<path> (?: .+? : )? (?P<name> [\w.]+ ) ) \s*
+    (?P<arguments> \( .* \) )? \s*
+    (?: = (?P<rate> .* ) )?
+    """,
+    re.VERBOSE,
+)
+_ITEM = re.compile(r"(?:\((?:[^()]|\([^()]*\))*\)|[^,])+")
+
+
+class Mention(NamedTuple):
+    """What a piece of text names, and the settings that it gives."""
+
+    label: str
+    path: str
+    found: Any
+    settings: dict[str, Any]
+
+    def rule(self) -> Rule:
+        """Return the rule that was named, with its settings."""
+        is_class = isinstance(self.found, type) and issubclass(self.found, Rule)
+        if not is_class and not isinstance(self.found, Rule):
+            raise ValueError(f"{self.path} is not a rule. A rule is a subclass of downslope.Rule.")
+        return (self.found() if is_class else self.found).replace(**self.settings)
+
+
+def items(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    """Split an option's values at the commas that are outside brackets."""
+    return [item.strip() for value in values for item in _ITEM.findall(value)] if values else None
+
+
+def read(text: str) -> Mention:
+    """Find what the text names, and read its settings."""
+    parts = _MENTION.fullmatch(text.strip())
+    if parts is None:
+        raise ValueError(f"Cannot read {text!r}. Write 'adam', 'adam=0.1', 'adam(eps=1e-6)' or 'my_rules.py:MyRule'.")
+    settings = _settings(parts["arguments"] or "()", text)
+    if parts["rate"] is not None:
+        if "lr" in settings:
+            raise ValueError(f"{text!r} gives the rate twice.")
+        settings["lr"] = click.FLOAT(parts["rate"])
+    path = parts["path"]
+    found = load(path) if ":" in path or "." in path else named(path)
+    short_name = parts["name"].rpartition(".")[2].lower()
+    return Mention(short_name + parts.string[parts.end("path") :], path, found, settings)
+
+
+def load(path: str) -> Any:
+    """Return the object at `file.py:name`, `module:name` or `module.name`."""
+    if path.endswith(".py"):
+        raise ValueError(f"Say what to take from {path}, as in {path}:Name.")
+    source, _, name = path.rpartition(":" if ":" in path else ".")
+    try:
+        names = _run(Path(source).expanduser().resolve()) if source.endswith(".py") else _imported(source)
+    except Exception as error:  # the user's code may raise anything
+        raise ValueError(f"Cannot load {source}: {type(error).__name__}: {error}") from error
+    if name not in names:
+        raise ValueError(f"{source} has nothing named {name}.")
+    return names[name]
+
+
+@cache
+def _run(file: Path) -> dict[str, Any]:
+    """Run a file once. As under `python file.py`, it can import the files beside it."""
+    sys.path.insert(0, str(file.parent))
+    return runpy.run_path(str(file))
+
+
+def _imported(module: str) -> dict[str, Any]:
+    return vars(pkgutil.resolve_name(f"{module}:"))
+
+
+def _settings(arguments: str, text: str) -> dict[str, Any]:
+    try:
+        call: Any = ast.parse(f"rule{arguments}", mode="eval").body
+        if call.args or not all(keyword.arg for keyword in call.keywords):
+            raise ValueError
+        return {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError, AttributeError):
+        raise ValueError(f"Cannot read the settings in {text!r}. Write them as in 'adam(eps=1e-6)'.") from None
