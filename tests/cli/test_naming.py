@@ -20,9 +20,9 @@ ready = ds.Adam(lr=0.5)
 @pytest.mark.parametrize(
     ("text", "label", "rule"),
     [
-        ("Adam", "adam", ds.Adam()),
+        ("Adam", "adam", ds.Adam(lr=ds.Adam().typical_lr)),
         (" adam = 0.1 ", "adam = 0.1", ds.Adam(lr=0.1)),
-        ("adam(betas=(0.8, 0.95))", "adam(betas=(0.8, 0.95))", ds.Adam(betas=(0.8, 0.95))),
+        ("adam(lr=0.1, betas=(0.8, 0.95))", "adam(lr=0.1, betas=(0.8, 0.95))", ds.Adam(lr=0.1, betas=(0.8, 0.95))),
         ("adam(eps=1e-6)=0.1", "adam(eps=1e-6)=0.1", ds.Adam(lr=0.1, eps=1e-6)),
         ("downslope:Lion(lr=2)", "lion(lr=2)", ds.Lion(lr=2)),
         ("downslope.rules.Lion", "lion", ds.Lion()),
