@@ -26,6 +26,13 @@ def test_chosen_runners_and_one_file(race, tmp_path):
     assert ">Lion<" in (tmp_path / "a.svg").read_text()
 
 
+def test_runners_are_named_as_for_compare_and_settings_leave_the_rate_open(race):
+    result = race("ravine --optimizers momentum(momentum=0),adam(lr=0.25) --out a.svg")
+    rows = [line.split()[:3] for line in result.output.splitlines()]
+    assert ["Momentum", "0.048", "85"] in rows and ["Adam", "0.25"] in [row[:2] for row in rows]
+    assert "Staged rates" in result.output
+
+
 def test_help_names_every_surface(race):
     assert all(name in race("--help").output for name in SURFACES)
 

@@ -7,7 +7,9 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+import downslope as ds
 from downslope.cli import main
+from downslope.lessons import batch_sizes
 from downslope.lessons import course as lesson
 
 
@@ -35,6 +37,24 @@ def test_tuning_closes_the_gap(course):
         assert lesson.SEARCH_RATES[0] < run.rule.lr < lesson.SEARCH_RATES[-1]
 
 
+def test_momentum_coincides_with_plain_descent_only_as_an_average(course):
+    """The command says that the usual form would go ten times as far."""
+    plain = course.runs["GD"].costs
+    assert abs(course.runs["Momentum"].costs - plain).max() < 0.005
+    usual = ds.train(lesson.starting_network(), *lesson.moons(), ds.Momentum(lesson.RATE), 500, batch_size=64)
+    assert usual.loss[-1] == pytest.approx(plain[5000], abs=0.01)
+
+
+def test_smaller_batches_wander_more_and_get_down_on_fewer_rows():
+    descents = batch_sizes.descents()
+    lengths = [np.linalg.norm(np.diff(descent.path, axis=0), axis=1).sum() for descent in descents]
+    rows = [descent.rows[np.argmax(descent.costs < 2 * descents[0].costs.min())] for descent in descents]
+    assert lengths == sorted(lengths) and rows == sorted(rows, reverse=True) and min(rows) > 0
+    assert (np.diff(descents[0].costs) < 0).all()
+    drawn = batch_sizes.figure().axes[0].lines
+    assert all(any(np.array_equal(line.get_xydata(), descent.path) for line in drawn) for descent in descents)
+
+
 def test_the_command_prints_the_tables_and_draws_the_pictures(course, monkeypatch, tmp_path):
     monkeypatch.setattr(lesson, "recompute", lambda: course)
     result = CliRunner().invoke(main, ["course", "--costs", "--out", str(tmp_path / "new")])
@@ -42,8 +62,9 @@ def test_the_command_prints_the_tables_and_draws_the_pictures(course, monkeypatc
     rows = [line.split()[:5] for line in result.output.splitlines()]
     assert ["2017", "Adam", "10,000", "94.0%", "94.0%"] in rows
     assert ["2017", "GD", "9000", "0.464518", "0.464518"] in rows
+    assert "Why plain descent and momentum coincide" in result.output
     assert "from 14.3 points" in result.output
-    assert [Image.open(path).format for path in (tmp_path / "new").iterdir()] == ["PNG"] * 3
+    assert [Image.open(path).format for path in (tmp_path / "new").iterdir()] == ["PNG"] * 4
 
 
 def test_the_command_fails_if_a_cost_is_off(course, monkeypatch, tmp_path):

@@ -57,6 +57,26 @@ def test_tuning_finds_a_rate_at_which_adagrad_finishes():
     assert tuned.runners["AdaGrad"].steps < 100 and not tuned.surface.lesson
 
 
+@pytest.mark.parametrize("surface", ["ravine", "local-minimum"])
+def test_tuning_makes_no_runner_slower(surface):
+    staged, tuned = (counts(ds.race(surface, tune=tune)) for tune in (False, True))
+    assert [name for name, steps in staged.items() if steps and (tuned[name] or math.inf) > steps] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "rate"),
+    [
+        ({"optimizers": "sgd"}, "staged rate 0.048"),
+        ({"optimizers": "sgd", "tune": True}, "tuned rate 0.048"),
+        ({"optimizers": ds.SGD(0.048)}, "rate 0.048"),
+    ],
+)
+def test_the_picture_says_when_a_rate_is_staged(options, rate):
+    figure = ds.race("ravine", **options).figure()
+    assert rate in [axes.get_title("right") for axes in figure.axes]
+    assert any("Staged" in text.get_text() for text in figure.texts) == ("staged" in rate)
+
+
 def test_every_rule_can_run():
     runners = ds.race("saddle", list(RULES), steps=60).runners
     assert [runner.rule.name for runner in runners.values()] == list(RULES)

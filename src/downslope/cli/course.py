@@ -34,6 +34,7 @@ def command(out: Path, costs: bool) -> None:
     _show_checks(course)
     if costs:
         _show_costs(course)
+    _explain_momentum(course)
     _show_tuning(course)
     console().print("Wrote", ", ".join(map(str, save_pictures(course, out))))
     if not all(check.agrees for check in course.checks):
@@ -69,6 +70,19 @@ def _show_costs(course: "Course") -> None:
         for index, (ours, published) in enumerate(zip(costs, printout.costs, strict=True))
     ]
     show_rows(header, rows, right=header[2:])
+
+
+def _explain_momentum(course: "Course") -> None:
+    from downslope.lessons.course import RATE
+
+    gap = abs(course.runs["GD"].costs - course.runs["Momentum"].costs).max()
+    console().print("Why plain descent and momentum coincide\n", style="bold")
+    console().print(
+        f"The widest gap between their costs is {gap:.1g}. The course's momentum steps by an average of about ten "
+        "recent gradients, v = 0.9 v + 0.1 g, so on a steady slope its step is as long as plain descent's. It gains "
+        f"only where steps zigzag, and at a rate of {RATE:g} they are far too short for that. The usual form, "
+        "v = 0.9 v + g, adds the gradients up, and would go ten times as far.\n"
+    )
 
 
 def _show_tuning(course: "Course") -> None:

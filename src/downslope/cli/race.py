@@ -1,23 +1,28 @@
 """`downslope race`: optimizers' paths over a surface."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from downslope.cli import naming
 from downslope.cli.shared import console, show_rows
-from downslope.rules import Rule, named
+
+if TYPE_CHECKING:
+    from downslope.lessons.racing import Entry
 
 
 @click.command()
 @click.argument("surface")
 @click.option(
+    "--optimizers",
     "--optimizer",
-    "optimizers",
     multiple=True,
-    metavar="NAME[=RATE]",
-    help="A runner, such as lion or adam=0.1. May be repeated.  [default: the six classics]",
+    callback=naming.items,
+    metavar="LIST",
+    help="Such as 'lion,adam=0.1,momentum(momentum=0.5),my_rules.py:MyRule'.  [default: the six classics]",
 )
-@click.option("--tune", is_flag=True, help="Give each runner that has no RATE its fastest rate.")
+@click.option("--tune", is_flag=True, help="Give each runner that names no rate its fastest rate.")
 @click.option("--start", type=(float, float), metavar="X Y", help="Where to begin.")
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="The most that each may take.")
 @click.option(
@@ -29,7 +34,7 @@ from downslope.rules import Rule, named
 )
 def command(
     surface: str,
-    optimizers: tuple[str, ...],
+    optimizers: list[str] | None,
     tune: bool,
     start: tuple[float, float] | None,
     steps: int | None,
@@ -40,12 +45,15 @@ def command(
     SURFACE is ravine, saddle, plateau, local-minimum or rosenbrock.
     """
     from downslope.lessons import race
+    from downslope.lessons.runners import caveat
 
-    result = race(surface, [*map(_entry, optimizers)] or None, start=start, steps=steps, tune=tune)
+    result = race(surface, None if optimizers is None else map(_entry, optimizers), start=start, steps=steps, tune=tune)
     console().print(result.surface.title, style="bold")
     console().print(f"{result.surface.lesson}\n" if result.surface.lesson else "")
     rows = [(label, r.rule.lr, r.outcome, f"{r.values[-1]:.3g}") for label, r in result.runners.items()]
     show_rows(["Optimizer", "Rate", f"Down to {result.surface.goal:g}", "Height"], rows, right=["Rate", "Height"])
+    if warning := caveat(result.runners.values()):
+        console().print(f"{warning}\n")
 
     paths = [out]
     if out.is_dir() or not out.suffix:
@@ -56,6 +64,8 @@ def command(
     console().print("Wrote", ", ".join(map(str, paths)))
 
 
-def _entry(text: str) -> str | Rule:
-    name, equals, rate = text.partition("=")
-    return named(name).replace(lr=click.FLOAT(rate)) if equals else name
+def _entry(text: str) -> "Entry":
+    from downslope.lessons.racing import OpenRate
+
+    mention = naming.read(text)
+    return mention.rule() if "lr" in mention.settings else OpenRate(mention.rule(), mention.settings)

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from downslope.lessons import batch_sizes
 from downslope.lessons.course import PRINT_EVERY, RATE, SEARCH_EPOCHS, SEARCH_RATES, Course, Run, moons
 from downslope.report.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, SKY, VERMILION, styled
 from downslope.storage import replacing
@@ -23,13 +24,18 @@ _CLASSES = (ORANGE, SKY)
 
 
 def save_pictures(course: Course, folder: Path) -> list[Path]:
-    """Write the three pictures, and return their paths."""
-    paths = []
-    for name, draw in (("course", _as_taught), ("course-decay", _decay), ("course-tuned", _tuned)):
-        paths.append(folder / f"{name}.png")
-        with styled(), replacing(paths[-1]) as draft:
-            draw(course).savefig(draft, format="png", dpi=130)
-    return paths
+    """Write the pictures, and return their paths."""
+    with styled():
+        figures = {
+            folder / "course.png": _as_taught(course),
+            folder / "course-decay.png": _decay(course),
+            folder / "course-tuned.png": _tuned(course),
+            folder / "course-batches.png": batch_sizes.figure(),
+        }
+        for path, figure in figures.items():
+            with replacing(path) as draft:
+                figure.savefig(draft, format="png", dpi=130)
+    return list(figures)
 
 
 def _as_taught(course: Course) -> Figure:
@@ -37,6 +43,8 @@ def _as_taught(course: Course) -> Figure:
     figure, (means, batches) = _page(f"The course: at one shared rate of {RATE:g}, Adam wins", runs)
     _draw_costs(means, runs)
     _draw_published(means, course, runs, last_batch_only=False)
+    why = "Momentum lies on GD: it steps by an average of\nrecent gradients, and at this rate they barely change."
+    means.text(0.98, 0.97, why, transform=means.transAxes, ha="right", va="top", color=MUTED)
     for name, run in runs.items():
         epochs = np.arange(0, len(run.costs), PRINT_EVERY // 10)
         batches.plot(epochs, run.last_batch_costs[epochs], **_look(name))

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from PIL import Image
 
-from downslope.lessons.runners import Runner, height
+from downslope.lessons.maps import draw_ground, sampled
+from downslope.lessons.runners import Runner, caveat
 from downslope.lessons.surfaces import Surface
 from downslope.report.style import INK, MUTED, PALETTE, styled
 from downslope.storage import StrPath, replacing
 
 _FORMATS = (".png", ".svg", ".pdf", ".gif")
-_GROUND = LinearSegmentedColormap.from_list("ground", ["#bcc9d9", "#f5f7fa"])
-_GRID, _CONTOURS, _FRAMES = 280, 13, 70
+_FRAMES = 70
 _MOST_DOTS = 600
 _FAR = 1e100  # off any picture, yet safe to transform
 
@@ -54,24 +53,22 @@ class _Scene:
         rows = math.ceil(len(runners) / columns)
         self.figure = Figure(figsize=(2.5 * columns + 3.3, 2.05 * rows + 1.05), dpi=100, layout="constrained")
         cells = self.figure.add_gridspec(rows, columns + 1, width_ratios=[1] * columns + [1.15])
-        self._write_heading(surface)
-        chart, ground = self.figure.add_subplot(cells[:, -1]), _sampled(surface)
+        self._write_heading(surface, caveat(runners.values()))
+        chart, ground = self.figure.add_subplot(cells[:, -1]), sampled(surface)
         self._tracks = []
         for index, ((label, runner), colour) in enumerate(zip(runners.items(), cycle(PALETTE))):
             axes = self.figure.add_subplot(cells[divmod(index, columns)])
-            _draw_ground(axes, surface, *ground)
+            draw_ground(axes, surface, *ground)
             axes.set_title(label, loc="left", color=colour, fontsize=10.5, fontweight="bold", pad=4)
             axes.set_title(runner.rate, loc="right", color=MUTED, fontsize=8.5, pad=4)
             self._tracks.append(_Track(axes, chart, runner, colour, surface.goal))
         self._last = max(len(runner.path) - 1 for runner in runners.values())
         _frame_chart(chart, surface, list(runners.values()), self._last)
 
-    def _write_heading(self, surface: Surface) -> None:
+    def _write_heading(self, surface: Surface, warning: str) -> None:
         width, tall = self.figure.get_size_inches()
-        lines = textwrap.wrap(
-            surface.lesson or "Each dot is a step. Darker ground is lower, and a black line marks the goal.",
-            int(width * 14),
-        )
+        lesson = surface.lesson or "Each dot is a step. Darker ground is lower, and a black line marks the goal."
+        lines = [line for text in (lesson, warning) for line in textwrap.wrap(text, int(width * 14))]
         title = self.figure.text(0.1 / width, 1 - 0.12 / tall, surface.title or "A race", va="top")
         title.set(fontsize=13, fontweight="bold")
         self.figure.text(0.1 / width, 1 - 0.39 / tall, "\n".join(lines), va="top", color=MUTED, fontsize=9)
@@ -130,28 +127,6 @@ class _Track:
         self._count.set_text(runner.outcome if over else f"step {step:,}")
         arrived = over and runner.steps is not None
         self._count.set(color=INK if arrived else MUTED, fontweight="bold" if arrived else "normal")
-
-
-def _sampled(surface: Surface) -> tuple[np.ndarray, np.ndarray, np.ma.MaskedArray]:
-    assert surface.bounds
-    xs, ys = (np.linspace(low, high, _GRID) for low, high in surface.bounds)
-    with np.errstate(all="ignore"):
-        return xs, ys, np.ma.masked_invalid([[height(surface, x, y) for x in xs] for y in ys])
-
-
-def _draw_ground(axes: Axes, surface: Surface, xs: np.ndarray, ys: np.ndarray, heights: Any) -> None:
-    known = heights.compressed()
-    if known.size and np.ptp(known):
-        # Levels that enclose set shares of the area show a flat floor and steep walls equally well.
-        levels = np.unique(np.quantile(known, np.linspace(0, 1, _CONTOURS + 1) ** 1.7))
-        shades = _GROUND(np.linspace(0, 1, len(levels) - 1))
-        axes.contourf(xs, ys, heights, levels, colors=shades)
-        axes.contour(xs, ys, heights, levels[1:], colors="white", linewidths=0.5, linestyles="solid")
-        if known.min() < surface.goal < known.max():
-            axes.contour(xs, ys, heights, [surface.goal], colors=INK, linewidths=0.8, linestyles="solid")
-    axes.plot(*surface.start, "o", ms=5, mfc="white", mec=INK, zorder=3.5)
-    axes.set(xlim=(xs[0], xs[-1]), ylim=(ys[0], ys[-1]), xticks=[], yticks=[])
-    axes.spines[:].set_visible(False)
 
 
 def _frame_chart(chart: Axes, surface: Surface, runners: list[Runner], last: int) -> None:

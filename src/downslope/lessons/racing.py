@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from io import BytesIO
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,15 @@ _CLASSICS = ("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam")
 _RATES = [float(f"{digit}e{power}") for power in range(-6, 1) for digit in (1, 3)]
 _GOAL_SHARE = 0.999  # with no goal given, a runner must make this much of the best descent
 
-Entry = str | Rule
+
+class OpenRate(NamedTuple):
+    """A rule that leaves its rate to the race, with the settings that it insists on. A bare name means this."""
+
+    rule: Rule
+    settings: Mapping[str, Any]
+
+
+Entry = str | Rule | OpenRate
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,16 +83,16 @@ def race(
         surface: "ravine", "saddle", "plateau", "local-minimum" or "rosenbrock", or any function `f(x, y)` of two
             numbers. Its gradient is taken by central differences.
         optimizers: names or rules, or a dict of them by label; the six classics by default. A rule runs as it
-            is. A name runs at a built-in surface's own rate for it, or else at the fastest rate from 1e-6 to 3.
+            is. A name runs at the rate that a built-in surface stages for it, or else at the fastest from 1e-6 to 3.
         start: `(x, y)`, which your own function needs.
         steps: the most that each may take.
         goal: the value to get down to. For your own function it defaults to 99.9% of the best descent made.
         bounds: `((left, right), (bottom, top))` of the picture. By default it fits the paths.
-        tune: search the rate of every optimizer given by name, on built-in surfaces too.
+        tune: search the rate of every optimizer given by name, on built-in surfaces too. The staged rate is among
+            those tried, so no runner gets slower.
     """
     ground = _surface(surface, start, steps, goal, bounds)
-    rules = {label: _rule(ground, entry, tune) for label, entry in _labelled(optimizers).items()}
-    runners = {label: run(ground, rule) for label, rule in rules.items()}
+    runners = {label: _runner(ground, entry, tune) for label, entry in _labelled(optimizers).items()}
     if ground.goal is None:
         ground = replace(ground, goal=_goal(runners.values()))
         runners = {label: runner.until(ground.goal) for label, runner in runners.items()}
@@ -128,28 +136,34 @@ def _numbers(name: str, value: Any, shape: tuple[int, ...], form: str) -> Any:
     return array.astype(float).tolist()
 
 
-def _labelled(optimizers: Iterable[Entry] | Mapping[str, Entry] | None) -> dict[str, Entry]:
+def _labelled(optimizers: Iterable[Entry] | Mapping[str, Entry] | None) -> dict[str, Rule | OpenRate]:
     if isinstance(optimizers, Mapping):
-        entries = {str(label): entry for label, entry in optimizers.items()}
+        entries = {str(label): _resolved(entry) for label, entry in optimizers.items()}
     else:
         entries = {}
         listed = [optimizers] if isinstance(optimizers, Entry) else optimizers
-        for entry in _CLASSICS if listed is None else listed:
-            name = type(named(entry) if isinstance(entry, str) else entry).__name__
+        for entry in map(_resolved, _CLASSICS if listed is None else listed):
+            name = type(entry.rule if isinstance(entry, OpenRate) else entry).__name__
             entries[f"{name} ({len(entries) + 1})" if name in entries else name] = entry
     if not 0 < len(entries) <= MOST_RUNNERS:
         raise ValueError(f"A race takes from 1 to {MOST_RUNNERS} optimizers, got {len(entries)}.")
     return entries
 
 
-def _rule(surface: Surface, entry: Entry, tune: bool) -> Rule:
-    if not isinstance(entry, str):
-        return entry
-    rule = named(entry)
-    own = next((known for known in surface.rules if known.name == rule.name), None)
-    if own and not tune:
-        return own
-    return min((run(surface, (own or rule).replace(lr=lr)) for lr in _RATES), key=_slowness).rule
+def _resolved(entry: Entry) -> Rule | OpenRate:
+    return OpenRate(named(entry), {}) if isinstance(entry, str) else entry
+
+
+def _runner(surface: Surface, entry: Rule | OpenRate, tune: bool) -> Runner:
+    if not isinstance(entry, OpenRate):
+        return run(surface, entry)
+    staged = next((rule for rule in surface.rules if type(rule) is type(entry.rule)), None)
+    rule = (staged or entry.rule).replace(**entry.settings)
+    if staged and not tune:
+        return replace(run(surface, rule), chosen="staged")
+    rates = [staged.lr, *_RATES] if staged else _RATES
+    fastest = min((run(surface, rule.replace(lr=lr)) for lr in rates), key=_slowness)
+    return replace(fastest, chosen="tuned")
 
 
 def _slowness(runner: Runner) -> tuple[bool, float, float]:

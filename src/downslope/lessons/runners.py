@@ -1,8 +1,10 @@
 """One rule's way over a surface."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -22,6 +24,7 @@ class Runner:
     diverged: bool
     stuck: bool  # at rest, or no lower for the last third of its steps
     steps: int | None = None
+    chosen: Literal["given", "staged", "tuned"] = "given"  # how its rate came about
 
     def until(self, goal: float | None) -> "Runner":
         """Return the runner stopped where it first reaches a goal, if it does."""
@@ -33,7 +36,9 @@ class Runner:
     @property
     def rate(self) -> str:
         """The rate in words."""
-        return "scheduled rate" if callable(self.rule.lr) else f"rate {self.rule.lr:g}"
+        if callable(self.rule.lr):
+            return "scheduled rate"
+        return f"rate {self.rule.lr:g}" if self.chosen == "given" else f"{self.chosen} rate {self.rule.lr:g}"
 
     @property
     def outcome(self) -> str:
@@ -43,6 +48,13 @@ class Runner:
         if self.diverged:
             return "diverged"
         return "stuck" if self.stuck else f"not there after {len(self.path) - 1:,}"
+
+
+def caveat(runners: Iterable[Runner]) -> str:
+    """Return what a reader must know before comparing the counts, if anything."""
+    if any(runner.chosen == "staged" for runner in runners):
+        return "Staged rates are set to show each idea, so the counts are no ranking. Tuning finds the fastest rates."
+    return ""
 
 
 def run(surface: Surface, rule: Rule) -> Runner:
