@@ -21,6 +21,7 @@ TASKS = {
     "multiclass": ("cross_entropy", 5, lambda random, n: random.integers(0, 5, n)),
     "multilabel": ("binary_cross_entropy", 3, lambda random, n: random.random((n, 3)) < 0.5),
     "values": ("squared_error", 2, lambda random, n: random.normal(size=(n, 2))),
+    "counts": ("poisson", 2, lambda random, n: random.poisson(1.5, (n, 2))),
 }
 
 
@@ -45,6 +46,9 @@ def by_torch(net, X, y):
         predictions, loss = z.softmax(1), functional.cross_entropy(z, torch.tensor(y))
     elif net.loss == "squared_error":
         predictions, loss = z, functional.mse_loss(z, torch.tensor(y))
+    elif net.loss == "poisson":
+        y = torch.tensor(y, dtype=z.dtype)
+        predictions, loss = z.exp(), 2 * (functional.poisson_nll_loss(z, y) + (y.xlogy(y) - y).mean())
     else:
         predictions = z.sigmoid()
         loss = functional.binary_cross_entropy_with_logits(z, torch.tensor(y, dtype=z.dtype).reshape(z.shape))

@@ -117,6 +117,10 @@ def _require_targets(y: np.ndarray, name: str, outputs: int, loss: str) -> None:
         raise ValueError(f"{name} has {y.shape[1]} columns and the network {outputs} outputs; it needs {wanted}.")
     if loss == "squared_error":
         return
+    if loss == "poisson":
+        if (least := y.min()) < 0:
+            raise ValueError(f"{name} holds {least}, but poisson takes no negative targets.")
+        return
     top = max(outputs - 1, 1) if labels else 1
     for _, chunk in _chunks(y):
         wrong = (chunk < 0) | (chunk > top)

@@ -5,8 +5,8 @@ from downslope.kernels.runtime.lanes import absolute, exp, filled, log, maximum,
 from downslope.kernels.runtime.pointers import Lanes, Pointer
 from downslope.network.activations import sigmoid
 
-LOSSES = ("cross_entropy", "binary_cross_entropy", "squared_error")
-_SOFTMAX, _BINARY, _SQUARED = range(len(LOSSES))
+LOSSES = ("cross_entropy", "binary_cross_entropy", "squared_error", "poisson")
+_SOFTMAX, _BINARY, _SQUARED, _POISSON = range(len(LOSSES))
 
 
 def loss_kind(name: str, outputs: int) -> int:
@@ -15,11 +15,14 @@ def loss_kind(name: str, outputs: int) -> int:
 
 @compiled
 def to_predictions(kind: int, z: Pointer[Lanes], outputs: int) -> Lanes:
-    """Replace logits with probabilities, if that is what they stand for. Returns log Σ exp z for a softmax."""
+    """Replace logits with the probabilities or rates that they stand for, if any. Returns log Σ exp z for a softmax."""
     top = z[0]
     if kind == _BINARY:
         for j in range(outputs):
             z[j] = sigmoid(z[j])
+    if kind == _POISSON:
+        for j in range(outputs):
+            z[j] = exp(z[j])
     if kind != _SOFTMAX:
         return top
     for j in range(1, outputs):
@@ -52,6 +55,10 @@ def loss_and_errors(
         if kind == _BINARY:
             loss = loss + (maximum(z[j], 0) - z[j] * y[j] + log(1 + exp(0 - absolute(z[j]))))
             errors[j] = (sigmoid(z[j]) - y[j]) * scale
+        elif kind == _POISSON:  # the deviance, 2 (y log(y / rate) - y + rate), where 0 log 0 is 0
+            excess = exp(z[j]) - y[j]
+            loss = loss + 2 * (y[j] * (log(maximum(y[j], 1e-30)) - z[j]) + excess)
+            errors[j] = 2 * excess * scale
         else:
             loss = loss + (z[j] - y[j]) * (z[j] - y[j])
             errors[j] = 2 * (z[j] - y[j]) * scale

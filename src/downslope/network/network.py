@@ -29,8 +29,8 @@ class Network:
     Args:
         sizes: the number of inputs, the width of each hidden layer, and the number of outputs.
         loss: "cross_entropy" takes integer labels from 0, and one output means two classes.
-            "binary_cross_entropy" takes a 0 or 1 for each output. That and "squared_error" are means over rows
-            and outputs.
+            "binary_cross_entropy" takes a 0 or 1 for each output. "poisson" takes amounts of at least 0, and is the
+            deviance of the outputs' exponentials. Those two and "squared_error" are means over rows and outputs.
         activation: "relu", "tanh", "logistic", "silu" or "identity".
         seed: for the weights, which are normal with variance 2 / inputs (He) for relu and silu, and 1 / inputs
             for the others. Biases start at zero.

@@ -128,7 +128,7 @@ def _stalled(losses: list[float], recipe: Recipe) -> bool:
 
 def _l2(network: Network, alpha: float, batch_size: int) -> float:
     """Convert scikit-learn's `alpha`, which is per batch, and goes with losses summed over outputs."""
-    per_output = {"squared_error": 2, "binary_cross_entropy": 1}.get(network.loss)
+    per_output = {"squared_error": 2, "poisson": 2, "binary_cross_entropy": 1}.get(network.loss)
     return alpha / batch_size * (per_output / network.sizes[-1] if per_output else 1)
 
 
