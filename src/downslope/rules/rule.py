@@ -82,6 +82,10 @@ class Rule(Settings):
         """Return the rule that updates an array of this shape."""
         return self
 
+    def for_hidden_layers(self) -> "Rule":
+        """Return the rule for the hidden layers of a model, whose arrays of more than two axes are kernels."""
+        return self
+
     def auxiliary(self) -> "Rule":
         """Return the rule for embeddings, the head and vectors, which a rule for matrices hands to another."""
         return self
