@@ -60,7 +60,7 @@ def test_rows_without_a_target_are_counted_and_set_aside():
     y[:5], y[5:8] = -999, np.nan
     problem = pose(X, y)
     assert problem.rows.tolist() == problem.X.index.tolist() == list(range(8, N))
-    assert problem.notes[0].startswith("Set aside 8 rows with no target") and "-999" in problem.notes[0]
+    assert str(problem.notes[0]).startswith("Set aside 8 rows with no target") and "-999" in str(problem.notes[0])
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_rows_without_a_target_are_counted_and_set_aside():
 )
 def test_findings(inputs, y, finding):
     (note,) = pose(inputs, y).notes
-    assert finding in note
+    assert finding in str(note)
 
 
 def test_a_good_predictor_is_not_a_finding():

@@ -8,6 +8,13 @@ import click
 COMMANDS = ("compare", "train", "predict", "inspect", "course", "race")
 
 
+def worded(message: Any) -> str:
+    """Return a note, or a warning or an error that may hold one, with its remedy as a flag."""
+    if isinstance(message, Exception) and len(message.args) == 1:
+        message = message.args[0]
+    return message.in_command() if hasattr(message, "in_command") else str(message)
+
+
 class _Commands(click.Group):
     """Finds each subcommand in the module of its name, and turns bad input into one line."""
 
@@ -23,7 +30,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when a pager closes
         except (ValueError, OSError, ArithmeticError, ImportError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(worded(error)) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -94,7 +94,7 @@ def command(
             )
         study.save(folder)
         (folder / JOURNAL).unlink()
-    shared.show_notes(note for note in study.results["table"]["notes"] if note not in problem.notes)
+    shared.show_notes(note for note in study.results["table"]["notes"] if note not in problem.to_dict()["notes"])
     _show(study, folder)
 
 

@@ -29,7 +29,7 @@ def command(model: str, table: str, out: str, carry: tuple[str, ...], **correcti
         warnings.simplefilter("always", TableWarning)
         results = _results(estimator, inputs if estimator.schema_ else _as_array(schema, inputs))
     write_predictions(out, results, carried)
-    show_notes(dict.fromkeys([*notes, *(str(warning.message) for warning in caught)]), stderr=True)
+    show_notes([*notes, *(warning.message for warning in caught)], stderr=True)
     console().print(f"Wrote {len(inputs):,} {'prediction' if len(inputs) == 1 else 'predictions'} to {out}.")
 
 

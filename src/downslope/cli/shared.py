@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from downslope.cli import worded
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -124,9 +126,9 @@ def show_columns(columns: Iterable[Mapping[str, Any]]) -> None:
     show_rows(["Column", "Kind", "Gaps", "Distinct", "Values", ""], rows, right=["Gaps", "Distinct"])
 
 
-def show_notes(notes: Iterable[str], stderr: bool = False) -> None:
-    """Print each note on a line of its own."""
-    for note in notes:
+def show_notes(notes: Iterable[object], stderr: bool = False) -> None:
+    """Print each note or warning once, on a line of its own."""
+    for note in dict.fromkeys(map(worded, notes)):
         console(stderr).print(f"- {_printable(note)}")
 
 

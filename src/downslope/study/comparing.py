@@ -87,7 +87,7 @@ def compare(
     table = problem.to_dict()
     table["name"] = table["name"] or "your table"
     table["classes"] = None if data.classes is None else [str(label) for label in data.classes]
-    table["notes"] = list(dict.fromkeys([*problem.notes, *(str(warning.message) for warning in caught)]))
+    table["notes"] = list(dict.fromkeys([*table["notes"], *(str(warning.message) for warning in caught)]))
     split = "time" if times is not None else "group" if groups is not None else "stratified"
     results = {
         "format": RESULTS_FORMAT,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from downslope.tables import Problem, Schema, find_column, pose
+from downslope.tables import Note, Problem, Schema, find_column, pose
 from downslope.tables.wording import counted
 
 
@@ -37,14 +37,14 @@ def posed(X: Any, y: Any, task: str | None, groups: Any, time: Any) -> tuple[Pro
     if not (known := ~np.isnan(times)).any():
         raise ValueError("No row has a time. Give a column of dates or numbers.")
     if not known.all():
-        notes = [*problem.notes, f"Set aside {counted(np.sum(~known), 'row')} with no time."]
+        notes = [*problem.notes, Note("set aside", f"Set aside {counted(np.sum(~known), 'row')} with no time.")]
         problem = replace(problem, X=problem.X[known], y=problem.y[known], rows=problem.rows[known], notes=notes)
     return split_by_time(problem), None, times[known]
 
 
 def split_by_time(problem: Problem) -> Problem:
     """Return the problem without the advice to split it by time, which has been taken."""
-    return replace(problem, notes=[note for note in problem.notes if "--time" not in note])
+    return replace(problem, notes=[note for note in problem.notes if note.kind != "time order"])
 
 
 def _frame(X: Any) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 from downslope.tables.guesses import Corrections, Guess, TableWarning
 from downslope.tables.limits import MAX_CLASSES, MAX_COLUMNS
 from downslope.tables.names import find_column
+from downslope.tables.notes import Fix, Note, warn
 from downslope.tables.predictions import read_for, write_predictions
 from downslope.tables.reading.examples import EXAMPLES
 from downslope.tables.reading.source import Table, read, read_table
@@ -16,7 +17,9 @@ __all__ = [
     "MAX_COLUMNS",
     "Column",
     "Corrections",
+    "Fix",
     "Guess",
+    "Note",
     "Problem",
     "Schema",
     "Table",
@@ -28,5 +31,6 @@ __all__ = [
     "read",
     "read_for",
     "read_table",
+    "warn",
     "write_predictions",
 ]

@@ -8,15 +8,12 @@ from typing import Any, Self
 
 import pandas as pd
 
+from downslope.tables.notes import TableWarning as TableWarning
 from downslope.tables.wording import listed
 
 KINDS = ("number", "category", "date")
 MARKS = (".", ",")
 ORDERS = ("dmy", "mdy", "ymd")
-
-
-class TableWarning(UserWarning):
-    """Some of a table's cells or rows could not be taken as they were."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,44 +1,41 @@
 """What a careful person would notice before training."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import pandas as pd
 
+from downslope.tables.notes import Fix, Note
 from downslope.tables.task.duplicates import row_hashes
 from downslope.tables.wording import counted, listed
 
 _SAMPLE_ROWS = 5000
 _FEWEST_ROWS = 30
 _RARE = 10
+_MOST_LEAKS = 6
 
 
-def find(clean: pd.DataFrame, y: pd.Series, classes: bool) -> list[str]:
-    """Return a sentence for each finding in a frame that a schema has cleaned."""
-    sentences = [
-        _leaks(clean, y, classes),
-        classes and _rare_classes(y),
-        _duplicates(clean, y),
-        _time_order(clean),
-    ]
-    return [sentence for sentence in sentences if sentence]
+def find(clean: pd.DataFrame, y: pd.Series, classes: bool) -> list[Note]:
+    """Return the findings in a frame that a schema has cleaned."""
+    rare = _rare_classes(y) if classes else ()
+    return [*_leaks(clean, y, classes), *rare, *_duplicates(clean, y), *_time_order(clean)]
 
 
-def _leaks(clean: pd.DataFrame, y: pd.Series, classes: bool) -> str | None:
-    if len(y) < _FEWEST_ROWS:
-        return None
+def _leaks(clean: pd.DataFrame, y: pd.Series, classes: bool) -> Iterator[Note]:
     rows = np.random.default_rng(0).permutation(len(y))[:_SAMPLE_ROWS]
     sample = clean.iloc[rows]
     target = pd.factorize(y.iloc[rows])[0] if classes else y.iloc[rows].to_numpy(np.float64)
-    if np.ptp(target) == 0:
-        return None
-    advice = "If that is not known when you predict, leave it out with --drop."
-    if alone := [name for name, column in sample.items() if _explained(column, target, classes) >= 0.95]:
-        subject = "The column {} gives" if len(alone) == 1 else "Each of the columns {} gives"
-        return f"{subject.format(listed(alone))} the target away: it all but determines it. {advice}"
-    if (not classes or target.max() == 1) and (together := _exact_terms(sample, target)):
-        return f"The columns {listed(together, 10)} together give the target away: it is their weighted sum. {advice}"
-    return None
+    if len(y) < _FEWEST_ROWS or np.ptp(target) == 0:
+        return
+    unknown = "If that is not known when you predict"
+    alone = [name for name, column in sample.items() if _explained(column, target, classes) >= 0.95]
+    for name in alone[:_MOST_LEAKS]:
+        text = f"The column {name!r} gives the target away: it all but determines it."
+        yield Note("leak", text, (name,), Fix(unknown, "drop", name))
+    linear = not classes or target.max() == 1
+    if not alone and linear and (terms := _exact_terms(sample, target)):
+        text = f"The columns {listed(terms, 10)} together give the target away: it is their weighted sum."
+        yield Note("leak", text, tuple(terms), Fix(unknown, "drop"))
 
 
 def _explained(column: pd.Series, target: np.ndarray, classes: bool) -> float:
@@ -65,27 +62,26 @@ def _exact_terms(sample: pd.DataFrame, target: np.ndarray) -> list[Hashable]:
     return numbers.columns[np.abs(weights) > 1e-3].tolist() if np.std(X @ weights - centred) < 1e-3 else []
 
 
-def _rare_classes(y: pd.Series) -> str | None:
+def _rare_classes(y: pd.Series) -> Iterator[Note]:
     counts = y.value_counts(ascending=True)
     rare = counts[(counts < _RARE) | (counts < 0.01 * counts.max())]
-    if rare.empty:
-        return None
-    shown = ", ".join(f"{listed([label])} ({counted(count, 'row')})" for label, count in rare[:5].items())
-    more = f" and {len(rare) - 5:,} more" if len(rare) > 5 else ""
-    return f"Rare classes, which will be learned and scored poorly: {shown}{more}."
+    if len(rare):
+        shown = ", ".join(f"{listed([label])} ({counted(count, 'row')})" for label, count in rare[:5].items())
+        more = f" and {len(rare) - 5:,} more" if len(rare) > 5 else ""
+        yield Note("rare classes", f"Rare classes, which will be learned and scored poorly: {shown}{more}.")
 
 
-def _duplicates(clean: pd.DataFrame, y: pd.Series) -> str | None:
-    count = pd.DataFrame({"inputs": row_hashes(clean), "target": y.to_numpy()}).duplicated().sum()
-    return f"Duplicates: {counted(count, 'row')} the same as an earlier one in every column used." if count else None
+def _duplicates(clean: pd.DataFrame, y: pd.Series) -> Iterator[Note]:
+    if count := pd.DataFrame({"inputs": row_hashes(clean), "target": y.to_numpy()}).duplicated().sum():
+        yield Note(
+            "duplicates", f"Duplicates: {counted(count, 'row')} the same as an earlier one in every column used."
+        )
 
 
-def _time_order(clean: pd.DataFrame) -> str | None:
+def _time_order(clean: pd.DataFrame) -> Iterator[Note]:
     for name, column in clean.select_dtypes("datetime").items():
         steps = np.sign(np.diff(column.dropna().to_numpy()).astype(np.int64))
         if np.count_nonzero(steps) >= _RARE and abs(steps.sum()) > 0.9 * np.count_nonzero(steps):
-            return (
-                f"The rows are in time order ({name!r}), so a random split flatters the score. "
-                "To test on the latest rows, give that column to compare as --time."
-            )
-    return None
+            text = f"The rows are in time order ({name!r}), so a random split flatters the score."
+            yield Note("time order", text, (name,), Fix("For a comparison that tests on the latest", "time", name))
+            return

@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from downslope.storage import StrPath
 from downslope.tables.guesses import Origin, TableWarning
 from downslope.tables.names import find_column
+from downslope.tables.notes import Note
 from downslope.tables.reading.source import Table, read
 from downslope.tables.schema.alignment import span
 from downslope.tables.schema.column import Column
@@ -43,13 +44,25 @@ class Problem:
     task: str
     reason: str
     schema: Schema
-    notes: list[str]
+    notes: list[Note]
     table: Table | None = None
 
     @property
     def target(self) -> Hashable:
         """The name of the target."""
         return self.y.name
+
+    def given_times(self, times: np.ndarray) -> Self:
+        """Return the problem without the notes that splitting it by these times, one for each row, answers."""
+        ranks = pd.Series(times).rank().to_numpy()
+
+        def answered(note: Note) -> bool:
+            if note.kind != "leak" or len(note.columns) > 1:
+                return note.kind == "time order"
+            column = self.schema.apply(self.X)[note.columns[0]]
+            return column.dtype != "category" and np.array_equal(column.rank(), ranks, equal_nan=True)
+
+        return replace(self, notes=[note for note in self.notes if not answered(note)])
 
     def to_dict(self) -> dict[str, Any]:
         """Return a description in plain JSON values."""
@@ -61,7 +74,7 @@ class Problem:
             "reason": self.reason,
             "guesses": [asdict(guess) for guess in self.table.guesses] if self.table else [],
             "columns": describe(self.X),
-            "notes": self.notes,
+            "notes": [note.in_command() if self.table else str(note) for note in self.notes],
         }
 
 
@@ -94,7 +107,11 @@ def prepare(
         origin = replace(origin, target=name, spans=[span(series) for _, series in frame.items()])
     origin.attach(X)
     problem = pose(X, frame[name], task)
-    return replace(problem, table=table, notes=table.log.about({name, *X.columns}) + problem.notes)
+    return replace(
+        problem,
+        table=table,
+        notes=[Note("reading", text) for text in table.log.about({name, *X.columns})] + problem.notes,
+    )
 
 
 def pose(X: Any, y: Any, task: str | None = None) -> Problem:
@@ -121,9 +138,10 @@ def pose(X: Any, y: Any, task: str | None = None) -> Problem:
             X = X.iloc[rows]
         y = _tightest(target.values.iloc[rows], target.task)
         schema = Schema.learn(X)
-        notes += _schema_notes(schema) + find(schema.apply(X), y, target.task == "classification")
+        notes += _schema_notes(schema)
+        findings = find(schema.apply(X), y, target.task == "classification")
     notes += [str(warning.message) for warning in caught if warning.category is TableWarning]
-    return Problem(X, y, rows, target.task, target.reason, schema, notes)
+    return Problem(X, y, rows, target.task, target.reason, schema, [Note("reading", text) for text in notes] + findings)
 
 
 def _tightest(y: pd.Series, task: str) -> pd.Series:
