@@ -10,10 +10,10 @@ from sklearn.metrics import log_loss, recall_score
 
 from downslope import schedules
 from downslope.estimators import MLPClassifier, MLPRegressor
-from downslope.estimators.ensemble.recipes import SCHEDULES
 from downslope.estimators.ensemble.rows import hold_out
 from downslope.network import Diverged
 from downslope.rules import RULES, SGD, Adam
+from downslope.rules.scheduling import SCHEDULES
 
 QUICK = {"max_iter": 4, "random_state": 0}
 

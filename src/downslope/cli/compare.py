@@ -144,7 +144,7 @@ def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
 
 
 def _show(study: "Study", folder: Path) -> None:
-    from downslope.report.wording import METRICS, excess, number, standing, verdict
+    from downslope.comparison.report.wording import METRICS, excess, number, standing, verdict
 
     results, console = study.results, shared.console()
     headline, *sentences = verdict(results)

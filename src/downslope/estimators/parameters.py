@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, Options, StrOptions
 
-from downslope.estimators.ensemble.recipes import ADAMW, SCHEDULES, Recipe, folds_for, fraction_for, recipes_for
+from downslope.estimators.ensemble.recipes import ADAMW, Recipe, folds_for, fraction_for, recipes_for
 from downslope.network.activations import ACTIVATIONS
 from downslope.rules import Rule, named
+from downslope.rules.scheduling import SCHEDULES
 
 _AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from downslope.arrays.minimize import minimize
+from downslope.comparison.report.style import BLUE, GREEN, MUTED, VERMILION
 from downslope.lessons.course import POINTS, moons
 from downslope.lessons.maps import draw_ground, sampled
 from downslope.lessons.surfaces import Surface
-from downslope.report.style import BLUE, GREEN, MUTED, VERMILION
 from downslope.rules import SGD
 
 _RATE, _STEPS, _MINI_BATCH = 0.15, 60, 10

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from downslope.comparison.report.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, SKY, VERMILION, styled
 from downslope.lessons import batch_sizes
 from downslope.lessons.course import PRINT_EVERY, RATE, SEARCH_EPOCHS, SEARCH_RATES, Course, Run, moons
-from downslope.report.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, SKY, VERMILION, styled
 from downslope.storage import replacing
 
 # GD and momentum nearly coincide, so the lower line is drawn wider.

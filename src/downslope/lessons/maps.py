@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
+from downslope.comparison.report.style import INK
 from downslope.lessons.runners import height
 from downslope.lessons.surfaces import Surface
-from downslope.report.style import INK
 
 _GROUND = LinearSegmentedColormap.from_list("ground", ["#bcc9d9", "#f5f7fa"])
 _GRID, _CONTOURS = 280, 13

@@ -13,10 +13,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
+from downslope.comparison.report.style import INK, MUTED, PALETTE, styled
 from downslope.lessons.maps import draw_ground, sampled
 from downslope.lessons.runners import Runner, caveat
 from downslope.lessons.surfaces import Surface
-from downslope.report.style import INK, MUTED, PALETTE, styled
 from downslope.storage import StrPath, replacing
 
 _FORMATS = (".png", ".svg", ".pdf", ".gif")

@@ -11,9 +11,10 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from downslope.estimators.ensemble.recipes import Recipe, decay_groups, scheduled
+from downslope.estimators.ensemble.recipes import Recipe, decay_groups
 from downslope.formula.tracing import trace
 from downslope.network import Diverged, train
+from downslope.rules.scheduling import scheduled
 from downslope.schedules import with_epoch_length
 from downslope.search.contenders import Contender, Setting
 from downslope.search.dataset import Dataset, Encoded

@@ -8,8 +8,8 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 from downslope import schedules
-from downslope.estimators.ensemble.recipes import SCHEDULES
 from downslope.rules import Rule, named
+from downslope.rules.scheduling import SCHEDULES
 from downslope.search.tuning import Point
 from downslope.settings import Count, Rate, require
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from downslope.report import wording
+from downslope.comparison.report import wording
 from downslope.storage import StrPath, replacing
 from downslope.study.final import Model
 from downslope.tables.predictions import inert
@@ -80,7 +80,7 @@ class Study:
 
     def report(self) -> str:
         """Return the report as a page of HTML."""
-        from downslope.report.page import render
+        from downslope.comparison.report.page import render
 
         return render(self.results)
 

@@ -9,20 +9,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from downslope import schedules
 from downslope.network import Network
 from downslope.rules import AdamW, Muon, Rule
-from downslope.settings import Rate
 from downslope.tables.task.targets import Target
-
-SCHEDULES: dict[str, Callable[[float, int], Rate]] = {
-    "constant": lambda lr, steps: lr,
-    "cosine": lambda lr, steps: schedules.cosine(lr, steps, warmup=steps // 10),
-    "linear": schedules.linear,
-    "exponential": lambda lr, steps: schedules.exponential(lr, 0.01 ** (1 / steps)),
-    "invscaling": lambda lr, steps: schedules.inverse_sqrt(lr, warmup=steps // 20),
-    "one_cycle": schedules.one_cycle,
-}
 
 ADAMW = AdamW(lr=1e-2, betas=(0.9, 0.95), weight_decay=1.0)
 MUON = Muon(lr=2e-2, weight_decay=0.2, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw")
@@ -123,13 +112,6 @@ def fraction_for(y: np.ndarray) -> float:
     if y.ndim == 1:  # with one class far commoner than the rest, it is the rest that must be enough
         rows = min(rows, 5 * (rows - np.bincount(y).max()))
     return 1 / min(max(round(0.2 * math.sqrt(rows)), 6), 20)
-
-
-def scheduled(rule: Rule, steps: int, shape: str = "cosine") -> Rule:
-    """Return the rule with its rate as the peak of a schedule, unless it has one already or wants none."""
-    if callable(rule.lr) or not rule.scheduled:
-        return rule
-    return rule.replace(lr=SCHEDULES[shape](rule.lr, steps))
 
 
 def decay_groups(rule: Rule) -> dict[str, Any] | None:

@@ -1,6 +1,5 @@
 """Encoded rows, and which of them each network holds out."""
 
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from downslope.tables.task.duplicates import related_rows, row_hashes
+from downslope.tables.task.splits import deal
 
 # With fewer rows than this, those held out would say less than they would have taught.
 FEWEST_TO_HOLD_OUT = 20
@@ -44,23 +44,11 @@ class Fold(NamedTuple):
 
 
 def hold_out(y: np.ndarray, folds: int, fraction: float, groups: Any, seed: int) -> list[np.ndarray]:
-    """Return for each fold the numbers of the rows that it holds out: a fraction of each class, or of each range.
-
-    Folds overlap only once every row has had its turn. A group stays together, and a class that lies in one group
-    is never held out. If that leaves any fold with nothing to validate on, or to train on, no fold holds anything out.
-    """
-    codes = pd.factorize(groups, use_na_sentinel=False)[0]
-    firsts = np.unique(codes, return_index=True)[1]
-    if len(firsts) < 2:
+    """Return for each fold the numbers of the rows that it holds out, or no folds if none can be spared."""
+    if pd.Series(groups).nunique(dropna=False) < 2:
         raise ValueError("groups has one value, so no group can be held out. Leave groups out.")
-    order = np.random.default_rng(seed).permutation(len(firsts))
-    order = order[np.argsort(y.reshape(len(y), -1)[firsts[order], 0], kind="stable")]
-    turns = np.argsort(order)[codes]
-    units = len(firsts)
-    part, whole = Fraction(min(max(fraction, 1 / units), 1 - 1 / units)).limit_denominator(units).as_integer_ratio()
-    spare = pd.Series(codes).groupby(y).transform("nunique").to_numpy() > 1 if y.ndim == 1 else True
-    held = [np.flatnonzero(((turns + fold) * part % whole < part) & spare) for fold in range(folds)]
-    return held if all(0 < len(rows) < len(y) for rows in held) else []
+    classify = y.ndim == 1
+    return deal(y if classify else y[:, 0], classify, groups, fraction, folds, np.random.default_rng(seed))
 
 
 def copies(X: Any) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from downslope.estimators.ensemble.recipes import ADAMW, Recipe, decay_groups, scheduled
+from downslope.estimators.ensemble.recipes import ADAMW, Recipe, decay_groups
 from downslope.estimators.ensemble.rows import Fold
 from downslope.network import History, Network, train
 from downslope.rules import Muon, Rule
+from downslope.rules.scheduling import scheduled
 from downslope.settings import Count, Settings
 from downslope.stepping.options import Plateau
 

@@ -4,6 +4,7 @@ scikit-learn's `StratifiedGroupKFold` loops over groups in Python, and here near
 """
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -84,7 +85,7 @@ class Splitter:
         """Return a stratified sample of at most `limit` rows."""
         if limit >= len(rows):
             return rows
-        by_stratum = rows[np.lexsort((rng.random(len(rows)), self._strata(rows)))]
+        by_stratum = rows[np.lexsort((rng.random(len(rows)), _strata(self.target[rows], self.classify)))]
         return np.sort(by_stratum[np.linspace(0, len(rows) - 1, limit).astype(int)])
 
     def clusters(self, rows: np.ndarray) -> np.ndarray:
@@ -93,31 +94,14 @@ class Splitter:
             return self.units[rows]
         return np.searchsorted(np.quantile(self.times[rows], np.arange(_TIME_BLOCKS) / _TIME_BLOCKS), self.times[rows])
 
-    def _strata(self, rows: np.ndarray) -> np.ndarray:
-        """Number the classes from the rarest up, or the target's tenths from the lowest up."""
-        target = self.target[rows]
-        if self.classify:
-            return np.bincount(target).argsort(kind="stable").argsort()[target]
-        return np.searchsorted(np.quantile(target, np.arange(0.1, 1, 0.1)), target)
-
     def _fold(self, rows: np.ndarray, folds: int, fold: int, rng: np.random.Generator) -> Split:
-        units = pd.factorize(self.units[rows])[0]
-        strata = pd.Series(self._strata(rows))
-        stratum = strata.groupby(units).min().to_numpy()
-        size = np.log2(np.bincount(units)).astype(int)
-        order = np.lexsort((rng.random(len(size)), size, stratum))
-        if self.classify:
-            # No model could know a class whose only rows were held out.
-            holders = pd.Series(units).groupby(strata).agg(["min", "max"])
-            order = order[~np.isin(order, holders["min"][holders["min"] == holders["max"]])]
-        if len(order) < 2:
+        held_out = deal(self.target[rows], self.classify, self.units[rows], 1 / folds, folds, rng)
+        if not held_out:
             raise ValueError(
                 "No rows can be held out: nearly every class lies in one row or one group. "
                 "Check the target and the groups."
             )
-        folds = min(folds, len(order))
-        held = np.isin(units, order[(fold + rng.integers(folds)) % folds :: folds])
-        return Split(rows[~held], rows[held])
+        return Split(np.delete(rows, held_out[fold]), rows[held_out[fold]])
 
     def _window(self, rows: np.ndarray, start: float, stop: float) -> Split:
         """Hold out the rows between two quantiles of time, and train on earlier ones."""
@@ -134,3 +118,34 @@ class Splitter:
         if self.classify and np.ptp(self.target[train]) == 0:
             raise ValueError("The earlier rows all have one class, so a split by time has nothing to learn from.")
         return Split(train, held)
+
+
+def deal(
+    target: np.ndarray, classify: bool, groups: np.ndarray, fraction: float, folds: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Return for each fold the positions of the rows that it holds out: a fraction of each class, or of each range.
+
+    Folds overlap only once every row has had its turn. A group stays together, and one that holds the whole of a
+    class is never held out, since no model could then know that class. With under two others, there are no folds.
+    """
+    units = pd.factorize(groups, use_na_sentinel=False)[0]
+    strata = pd.Series(_strata(target, classify))
+    rarest = strata.groupby(units).min().to_numpy()
+    size = np.log2(np.bincount(units)).astype(int)
+    order = np.lexsort((rng.random(len(size)), size, rarest))
+    if classify:
+        holders = pd.Series(units).groupby(strata).agg(["min", "max"])
+        order = order[~np.isin(order, holders["min"][holders["min"] == holders["max"]])]
+    if len(order) < 2:
+        return []
+    possible = np.clip(fraction, 1 / len(order), 1 - 1 / len(order))
+    part, whole = Fraction(possible).limit_denominator(len(order)).as_integer_ratio()
+    turns = np.arange(len(order)) + rng.integers(whole)
+    return [np.flatnonzero(np.isin(units, order[(turns + fold) * part % whole < part])) for fold in range(folds)]
+
+
+def _strata(target: np.ndarray, classify: bool) -> np.ndarray:
+    """Number the classes from the rarest up, or the target's tenths from the lowest up."""
+    if classify:
+        return np.bincount(target).argsort(kind="stable").argsort()[target]
+    return np.searchsorted(np.quantile(target, np.arange(0.1, 1, 0.1)), target)

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import expit, logit, softmax
 
 from downslope.tables import MAX_CLASSES
+from downslope.tables.task.scores import surprise
 
 # A value this many times the range of the others beyond them is a slip of the pen, not a heavy tail.
 _WILD = 100
@@ -98,7 +99,7 @@ class Classes:
             right, truth = (p > 0.5) == y, np.where(y, p, 1 - p)
         else:
             right, truth = (p.argmax(axis=1) == y)[:, None], np.take_along_axis(p, y[:, None], axis=1)
-        return {"accuracy": _mean(right, weight), "log_loss": _mean(-np.log(truth.clip(1e-15)), weight)}
+        return {"accuracy": _mean(right, weight), "log_loss": _mean(surprise(truth), weight)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
-from downslope.report.style import BLUE, INK, MUTED, SKY, VERMILION, styled, to_svg
-from downslope.report.wording import METRICS, Results
+from downslope.comparison.report.style import BLUE, INK, MUTED, SKY, VERMILION, styled, to_svg
+from downslope.comparison.report.wording import METRICS, Results
 
 _PANEL, _SQUARE = (2.3, 1.7), (3.7, 3.2)
 

@@ -6,7 +6,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
-from downslope.report import figures, wording
+from downslope.comparison.report import figures, wording
 
 
 class _GapScale(NamedTuple):
@@ -26,7 +26,7 @@ class _GapScale(NamedTuple):
 def render(results: wording.Results) -> str:
     """Return the page for a study's `results`. Every piece of the user's text in it is escaped."""
     templates = Environment(
-        loader=PackageLoader("downslope.report"),
+        loader=PackageLoader("downslope.comparison.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -1,0 +1,1 @@
+"""Fair comparison of optimizers on any workload: one search, one ranking, one journal and one report."""
