@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import Annotated, Any, NamedTuple, Self, dataclass_transform
@@ -92,4 +92,5 @@ def _plain(value: Any) -> Any:
     """Tuples and Python numbers hash, compare and print the same wherever they came from."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
-    return tuple(map(_plain, value)) if isinstance(value, list | tuple) else value
+    is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)  # such as Hydra's
+    return tuple(map(_plain, value)) if is_list else value

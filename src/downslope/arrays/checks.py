@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from downslope.arrays.trees import named_leaves
+from downslope.stepping.saving import complete
 
 
 def checked_parameters(params: Any) -> dict[str, np.ndarray]:
@@ -56,6 +57,15 @@ def checked_gradient(name: str, gradient: Any, shape: tuple[int, ...]) -> np.nda
     if array.shape != shape:
         raise ValueError(f"Parameter {name!r} has shape {shape}, but its gradient has shape {array.shape}.")
     return array
+
+
+def checked_training_weights(saved: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return a copy of the weights that were set aside when a state was saved."""
+    with complete("optimizer state"):
+        for name, weights in saved.items():
+            if weights.shape != arrays[name].shape or not np.isfinite(weights).all():
+                raise ValueError(f"The saved training weights of {name!r} have the wrong shape, or are not finite.")
+    return {name: weights.copy() for name, weights in saved.items()}
 
 
 def _require_writable(name: str, array: np.ndarray) -> None:

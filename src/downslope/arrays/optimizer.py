@@ -1,27 +1,34 @@
 """A rule applied to the user's own arrays."""
 
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from downslope.arrays.checks import checked_gradient, checked_parameters, require_in_place, require_unchanged
+from downslope.arrays.checks import (
+    checked_gradient,
+    checked_parameters,
+    checked_training_weights,
+    require_in_place,
+    require_unchanged,
+)
 from downslope.arrays.trees import gradient_reader, places, rebuild
 from downslope.kernels.updates.ndarrays import IRREGULAR, ArrayUpdater
 from downslope.kernels.updates.updater import TOO_LARGE
 from downslope.rules import Rule
 from downslope.stepping import guard
+from downslope.stepping.interrupts import to_the_end
+from downslope.stepping.modes import TRAINING_WEIGHTS, Modes
 from downslope.stepping.options import Groups, Options, Plateau
-from downslope.stepping.saving import export_state, import_state
+from downslope.stepping.saving import export_state, require_fit, take_state
 from downslope.stepping.stepper import Stepper
 from downslope.storage import StrPath, read_archive, write_archive
 
 _FORMAT = ("optimizer", 1)
 
 
-class Optimizer:
+class Optimizer(Modes):
     """Updates NumPy arrays in place, from gradients that you compute.
 
     Args:
@@ -53,7 +60,7 @@ class Optimizer:
 
     def _set_up(self, params: Any, rule: Rule, options: Options, threads: int | None) -> None:
         self._params, self._threads = params, threads
-        self._turn, self._evaluating = threading.Lock(), False  # a long step releases the GIL
+        self._turn = threading.RLock()  # a long step releases the GIL
         self._arrays = checked_parameters(params)
         self._read = gradient_reader(params)
         self._stepper = Stepper(self._arrays, rule, options, threads)
@@ -86,6 +93,11 @@ class Optimizer:
         """The rate that the next step will apply, outside any group."""
         return self._stepper.rate(self.steps)
 
+    @property
+    def state_bytes(self) -> int:
+        """The memory that the state's arrays take."""
+        return sum(slot.nbytes for p in self._stepper.parameters.values() for slot in p.slots.values())
+
     def step(self, grads: Any) -> None:
         """Update the parameters from gradients of the same structure. None in place of a gradient skips it.
 
@@ -94,7 +106,7 @@ class Optimizer:
         gradients = self._read(grads)
         with self._turn:
             if self._evaluating:
-                raise RuntimeError("The parameters hold the evaluation weights: leave `evaluating()` before stepping.")
+                self._require_training_weights()
             if self._stepper.scheduled:
                 self._stepper.prepare_next_rates()
             if self._copied or self._updater.run(gradients):
@@ -107,6 +119,14 @@ class Optimizer:
             require_unchanged(name, array, layout)
         gradients = [self._conformed(name, g) for name, g in zip(self._arrays, gradients, strict=True)]
         self._refresh_copies()
+        try:
+            self._run(gradients)
+            self._write_back()
+        except BaseException:  # an interrupt must not part the arrays from their state
+            self._write_back()
+            raise
+
+    def _run(self, gradients: list[Any]) -> None:
         status = self._updater.run(gradients)
         if status == IRREGULAR:  # all that is left is a gradient that shares memory with a parameter
             gradients = [None if g is None else g.copy("K") for g in gradients]
@@ -115,6 +135,8 @@ class Optimizer:
             raise RuntimeError("The arrays passed every check, but compiled code cannot read them on this platform.")
         if status == TOO_LARGE:
             guard.step_with_care(self._stepper, gradients)
+
+    def _write_back(self) -> None:
         for array, copy in self._copied:
             array[...] = copy
 
@@ -139,37 +161,47 @@ class Optimizer:
 
     def observe(self, loss: float) -> None:
         """Report a loss, say once an epoch, for `plateau` to judge."""
-        self._stepper.observe(loss)
-        self._stepper.prepare_next_rates()
+        with self._turn:
+            self._stepper.observe(loss)
+            self._stepper.prepare_next_rates()
 
     def evaluation_weights(self) -> Any:
         """Return a copy of the parameters to predict with: averaged, if the rule or `average` keeps an average."""
-        self._refresh_copies()
-        return rebuild(self._params, (np.array(p.evaluation_weights()) for p in self._stepper.parameters.values()))
+        with self._turn:
+            weights = self._arrays if self._evaluating else self._arrays | self._averages()
+            return rebuild(self._params, map(np.array, weights.values()))
 
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Put the evaluation weights in the parameters, for the length of a `with` block."""
-        if self._evaluating:
-            yield
-            return
-        arrays = list(self._arrays.values())
-        before = [array.copy() for array in arrays]
-        try:
-            _assign(arrays, self._read(self.evaluation_weights()))
-            self._evaluating = True
-            yield
-        finally:
-            _assign(arrays, before)
-            self._evaluating = False
+    def _averages(self) -> dict[str, np.ndarray]:
+        self._refresh_copies()
+        return {name: p.evaluation_weights() for name, p in self._stepper.parameters.items() if p.rule.averages}
+
+    def _copy(self, key: str) -> np.ndarray:
+        return self._arrays[key].copy()
+
+    def _put(self, key: str, weights: np.ndarray) -> None:
+        self._arrays[key][...] = weights
+
+    def _holds(self, key: str, weights: np.ndarray) -> bool:
+        return np.array_equal(self._arrays[key], weights)
 
     def state_dict(self) -> dict[str, Any]:
         """Return a copy of the optimizer's state, as JSON values and arrays. The parameters are not in it."""
-        return export_state(self._stepper)
+        with self._turn:
+            state = export_state(self._stepper)
+            if self._set_aside:
+                state[TRAINING_WEIGHTS] = {name: weights.copy() for name, weights in self._set_aside.items()}
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from a state. Names, shapes, dtypes and the rule's settings must match, except for `lr`."""
-        import_state(self._stepper, state)
+        require_fit(self._stepper, state)
+        set_aside = checked_training_weights(state.get(TRAINING_WEIGHTS, {}), self._arrays)
+        with self._turn:
+            to_the_end(self._take, state, set_aside)
+
+    def _take(self, state: Mapping[str, Any], set_aside: dict[str, np.ndarray]) -> None:
+        take_state(self._stepper, state)
+        self._enter(bool(set_aside), {}, set_aside)
         if not self._stepper.scheduled:
             self._stepper.prepare_next_rates()
 
@@ -182,17 +214,17 @@ class Optimizer:
         self.load_state_dict(read_archive(path, *_FORMAT))
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._params, self.rule, self._stepper.options, self._threads, self.state_dict()
+        # The parameters are pickled later, by when another thread may have stepped them.
+        with self._turn:
+            state = self.state_dict() | {"weights": {name: self._copy(name) for name in self._arrays}}
+        return self._params, self.rule, self._stepper.options, self._threads, state
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         *arguments, state = saved
         self._set_up(*arguments)
         self.load_state_dict(state)
+        for name, weights in state.get("weights", {}).items():
+            self._put(name, weights)
 
     def __repr__(self) -> str:
         return f"<Optimizer of {len(self._arrays)} arrays, {self.rule!r}, after {self.steps} steps>"
-
-
-def _assign(arrays: list[np.ndarray], values: list[np.ndarray]) -> None:
-    for array, value in zip(arrays, values, strict=True):
-        array[...] = value

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from downslope.rules import Rule
-from downslope.rules.rule import Array, Scalar, State
+from downslope.rules.rule import Array, Scalar, State, has_evaluation_weights
 from downslope.settings import Factor, Fraction, NonNegative, Positive, Settings, Whole
 
 Groups = Mapping[str, Rule | Mapping[str, Any]]
+
+# The most that rounding to each half precision changes a number by: a share of its size, and a least amount.
+_ROUNDING = {"bfloat16": (2.0**-8, 0.0), "float16": (2.0**-11, 2.0**-25)}
 
 
 def asks_to_stop(result: object) -> bool:
@@ -76,6 +79,17 @@ class Options(Settings):
             rules.append(change if isinstance(change, Rule) else rule.replace(**change))
         return rules, list(chosen.values())
 
+    def extend(self, rule: Rule, shape: tuple[int, ...], storage: str, maximize: bool = False) -> "Extended":
+        """Return the rule for weights of this shape and dtype, with the elementwise options folded in."""
+        return Extended(
+            rule=rule.for_shape(shape),
+            maximize=maximize,
+            clip_value=self.clip_value,
+            l2=self.l2 if len(shape) > 1 else 0.0,
+            average=self.average,
+            rounding=_ROUNDING.get(storage),
+        )
+
 
 class Extended(Rule):
     """A rule with the elementwise options folded in, so that they compile into its loop."""
@@ -85,6 +99,7 @@ class Extended(Rule):
     clip_value: float | None = None
     l2: float = 0.0
     average: float | None = None
+    rounding: tuple[float, float] | None = None  # of weights in half precision, which then keep an unrounded copy
 
     @property
     def name(self) -> str:
@@ -92,13 +107,19 @@ class Extended(Rule):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return (*self.rule.slots, "moving_average")
+        return (*self.rule.slots, "moving_average", "master_weights")
 
     @property
     def scalars(self) -> tuple[str, ...]:
         return (*self.rule.scalars, "moving_average_weight")
 
+    @property
+    def averages(self) -> bool:
+        """Whether the weights to predict with can differ from those that are stepped."""
+        return self.average is not None or has_evaluation_weights(self.rule)
+
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
+        w = self._unrounded(w, state)
         if self.maximize:
             g = -g
         if self.clip_value:
@@ -106,6 +127,8 @@ class Extended(Rule):
         if self.l2:
             g = g + self.l2 * w
         w = self.rule.update(w, g, state, lr, t)
+        if self.rounding:
+            state.master_weights = w
         if self.average is not None:
             # Dividing by the total weight so far keeps the average from being pulled towards its zero start.
             state.moving_average_weight = self.average * state.moving_average_weight + 1
@@ -116,4 +139,11 @@ class Extended(Rule):
     def evaluation_weights(self, w: Array, state: State) -> Array:
         if self.average is not None and state.moving_average_weight:
             return state.moving_average
-        return self.rule.evaluation_weights(w, state)
+        return self.rule.evaluation_weights(self._unrounded(w, state), state)
+
+    def _unrounded(self, w: Array, state: State) -> Array:
+        """A master weight that does not round to its weight is new, or the user has since written to the weight."""
+        if not self.rounding:
+            return w
+        master, (share, least) = state.master_weights, self.rounding
+        return np.where(abs(master - w) <= share * abs(master) + least, master, w)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from downslope.settings import Settings, Whole, require
+from downslope.stepping.interrupts import to_the_end
 from downslope.stepping.options import Watch
 from downslope.stepping.stepper import Parameter, Stepper
 
@@ -44,7 +45,13 @@ def export_state(stepper: Stepper) -> dict[str, Any]:
 
 
 def import_state(stepper: Stepper, state: Mapping[str, Any], *, same_options: bool = True) -> None:
-    """Load what `export_state` gave, or raise a ValueError and change nothing. Only the rate may differ.
+    """Load what `export_state` gave, or raise a ValueError and change nothing."""
+    require_fit(stepper, state, same_options=same_options)
+    to_the_end(take_state, stepper, state)
+
+
+def require_fit(stepper: Stepper, state: Mapping[str, Any], *, same_options: bool = True) -> None:
+    """Check that a state is from a stepper like this one. Only the rate may differ.
 
     Without `same_options`, a moving average may also be started or dropped.
     """
@@ -59,9 +66,15 @@ def import_state(stepper: Stepper, state: Mapping[str, Any], *, same_options: bo
         for name, parameter in stepper.parameters.items():
             if problem := _mismatch(parameter, saved[name], same_options):
                 raise ValueError(f"The saved state does not fit parameter {name!r}: {problem}.")
+
+
+def take_state(stepper: Stepper, state: Mapping[str, Any]) -> None:
+    """Load a state that is known to fit."""
     for name, parameter in stepper.parameters.items():
-        parameter.restore(saved[name]["step"], saved[name]["state"])
-    stepper.updater.job.steps, stepper.watch = state["steps"], watch if stepper.options.plateau else Watch()
+        saved = state["parameters"][name]
+        parameter.restore(saved["step"], saved["state"])
+    stepper.updater.job.steps = state["steps"]
+    stepper.watch = Watch(**state["plateau"]) if stepper.options.plateau else Watch()
 
 
 @contextmanager
@@ -83,11 +96,8 @@ def _mismatch(parameter: Parameter, saved: Mapping[str, Any], same_options: bool
             return f"its rule had {setting}={value}, not {rule.get(setting)}"
     if (tuple(saved["shape"]), saved["dtype"]) != (weights.shape, weights.dtype.name):
         return f"it is for {saved['dtype']} of shape {tuple(saved['shape'])}, not {weights.dtype} of {weights.shape}"
-    own = parameter.state()
-    for key in own.keys() ^ saved["state"].keys():
-        if same_options or not key.startswith("moving_average"):
-            return f"it {'lacks' if key in own else 'also has'} {key}"
-    for key, value in saved["state"].items():
-        if key in own and (np.shape(value) != np.shape(own[key]) or not np.isfinite(value).all()):
-            return f"its {key} has the wrong shape, or is not finite"
-    return None
+    for name, value in saved["state"].items():
+        if not np.isfinite(value).all():
+            return f"its {name} is not finite"
+    optional = () if same_options else ("moving_average", "moving_average_weight")
+    return parameter.routine.mismatch(weights.shape, saved["state"], optional)

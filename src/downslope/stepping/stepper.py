@@ -1,21 +1,19 @@
 """The state behind a rule, for named arrays: slots, counts and rates."""
 
-import functools
 import math
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from downslope.formula.tracing import Formula, trace
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
 from downslope.kernels.updates.updater import SLOTS, WEIGHTS, Part, Updater
-from downslope.rules import RULES, Rule
+from downslope.rules import Rule
 from downslope.rules.rule import has_evaluation_weights
 from downslope.schedules import with_epoch_length
 from downslope.settings import Rate
-from downslope.stepping.options import Extended, Options, Watch
+from downslope.stepping.options import Options, Watch
+from downslope.stepping.routine import Routine, Routines
 
 
 class Parameter:
@@ -24,14 +22,17 @@ class Parameter:
     `weights` is the array itself if kernels can work on it, and otherwise a copy for the caller to keep in step.
     """
 
-    def __init__(self, weights: np.ndarray, rule: Extended, formula: Formula, clock: np.ndarray) -> None:
-        contiguous = weights.flags.c_contiguous or (weights.flags.f_contiguous and formula.shape is None)
+    def __init__(self, weights: np.ndarray, routine: Routine, clock: np.ndarray) -> None:
+        contiguous = weights.flags.c_contiguous or (weights.flags.f_contiguous and routine.formula.shape is None)
         usable = contiguous and weights.flags.aligned and weights.dtype.isnative
         self.weights = weights if usable else np.array(weights, weights.dtype.name, order="C")
-        self.rule, self.clock = rule, clock
-        self.rule_averages = has_evaluation_weights(rule.rule)
-        self.slots = {name: _zeros_like(self.weights) for name, _ in formula.slots}
-        self.scalars = {name: position for position, (name, _) in enumerate(formula.scalars, 1)}
+        self.routine, self.rule, self.clock = routine, routine.rule, clock
+        self.slots = {name: self._zeros(shape) for name, shape in routine.slot_shapes(weights.shape).items()}
+        self.scalars = {name: position for position, name in enumerate(routine.clock_names) if position}
+
+    def _zeros(self, shape: tuple[int, ...]) -> np.ndarray:
+        zeros = aligned_zeros(math.prod(shape), self.weights.dtype)
+        return zeros.reshape(shape, order="C" if self.weights.flags.c_contiguous else "F")
 
     def state(self) -> dict[str, Any]:
         """Return its own slots, not copies, and its scalars."""
@@ -47,7 +48,7 @@ class Parameter:
 
     def forget_averages(self) -> None:
         """For when the weights have been replaced. A rule that averages by itself must start again."""
-        if self.rule_averages:
+        if has_evaluation_weights(self.rule.rule):
             self.restore(0, {})
         elif "moving_average_weight" in self.scalars:
             self.clock[self.scalars["moving_average_weight"]] = 0
@@ -57,9 +58,7 @@ class Parameter:
 
     def evaluation_weights(self) -> np.ndarray:
         """Return the weights to predict with: `weights` itself, unless the rule or the options average."""
-        if not self.clock[0]:
-            return self.weights
-        return self.rule.evaluation_weights(self.weights, SimpleNamespace(**self.state()))
+        return self.routine.evaluation_weights(self.weights, self.state() | {"step": self.clock[0]})
 
 
 class Stepper:
@@ -72,18 +71,17 @@ class Stepper:
         self._rates: list[Rate] = [rule.lr for rule in self.rules]
         self.scheduled = any(map(callable, self._rates))
 
-        extended, parts = [], []
-        traced: list[tuple[Extended, Formula, tuple[float, ...]]] = []
+        known, routines, parts = Routines(), [], []
         for array, group in zip(weights.values(), groups, strict=True):
-            extended.append(_extend(self.rules[group], options, array.shape))
-            formula, constants = trace_once(extended[-1], array.shape, traced)
-            parts.append(Part(formula, constants, array.dtype.name, array.size, group))
+            routine = known.of(options.extend(self.rules[group], array.shape, array.dtype.name), array.shape)
+            routines.append(routine)
+            parts.append(Part(routine.formula, routine.constants, array.dtype.name, array.size, group))
         self.updater = Updater(parts, threads)
         self.updater.job.clip_norm = options.clip_norm or 0
 
         self.parameters: dict[str, Parameter] = {}
         for index, (name, array) in enumerate(weights.items()):
-            parameter = Parameter(array, extended[index], parts[index].formula, self.updater.clocks[index])
+            parameter = Parameter(array, routines[index], self.updater.clocks[index])
             self.parameters[name] = parameter
             addresses = self.updater.arrays[index]
             addresses[WEIGHTS] = address_of(parameter.weights)
@@ -98,7 +96,7 @@ class Stepper:
     @property
     def averages(self) -> bool:
         """Whether the weights to predict with can differ from those that are stepped."""
-        return self.options.average is not None or any(p.rule_averages for p in self.parameters.values())
+        return any(p.rule.averages for p in self.parameters.values())
 
     def use_epoch_length(self, updates: int, shift: int) -> None:
         self._rates = [with_epoch_length(rule.lr, updates, shift) for rule in self.rules]
@@ -141,28 +139,3 @@ def require_rate(rate: float, step: int) -> None:
 def require_rule(rule: object) -> None:
     if not isinstance(rule, Rule):
         raise TypeError(f"rule must be a rule such as Adam(lr=1e-3), got {rule!r}.")
-
-
-def _extend(rule: Rule, options: Options, shape: tuple[int, ...]) -> Extended:
-    l2 = options.l2 if len(shape) > 1 else 0.0
-    return Extended(rule=rule.for_shape(shape), clip_value=options.clip_value, l2=l2, average=options.average)
-
-
-def trace_once(rule: Rule, shape: tuple[int, ...], traced: list[Any]) -> tuple[Formula, tuple[float, ...]]:
-    """`trace`, unless `traced` already holds a formula of this rule that suits the shape."""
-    for known, formula, constants in traced:
-        if known == rule and formula.shape in (None, shape):
-            return formula, constants
-    # A user's rule may read globals that change, so only ours are remembered from one optimizer to the next.
-    if isinstance(rule, Extended) and type(rule.rule) in RULES.values():
-        traced.append((rule, *_trace_ours(rule.replace(rule=rule.rule.replace(lr=0)), shape)))
-    else:
-        traced.append((rule, *trace(rule, shape)))
-    return traced[-1][1:]
-
-
-_trace_ours = functools.lru_cache(256)(trace)
-
-
-def _zeros_like(array: np.ndarray) -> np.ndarray:
-    return aligned_zeros(array.size, array.dtype).reshape(array.shape, order="C" if array.flags.c_contiguous else "F")

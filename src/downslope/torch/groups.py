@@ -10,7 +10,7 @@ from downslope.formula.symbols import Node, Shape
 from downslope.formula.tracing import Formula
 from downslope.rules import Rule
 from downslope.stepping.options import Extended
-from downslope.stepping.stepper import trace_once
+from downslope.stepping.routine import Routines
 
 UNSUPPORTED = {
     "capturable": "steps are counted on the host, so a CUDA graph would repeat one of them",
@@ -31,7 +31,7 @@ class Group:
                 raise ValueError(f"{option}=True is not supported: {reason}. Use torch.optim for this.")
         self._maximize = bool(settings.pop("maximize"))
         self._rule = rule.replace(**settings)
-        self._traced: list[Any] = []
+        self._traced = Routines()
 
     def is_current(self) -> bool:
         return self._values.items() <= self._group.items() or self._read() == self._values
@@ -39,14 +39,14 @@ class Group:
     def _read(self) -> dict[str, Any]:
         return {name: plain(self._group[name]) for name in self._names}
 
-    def rule_for(self, shape: Shape) -> Rule:
+    def rule_for(self, shape: Shape) -> Extended:
         """Return the rule of a tensor. Rules lay matrices out (in, out), so they see torch's axes in reverse."""
         rule = self._rule.for_shape(shape[::-1])
-        return Extended(rule=rule, maximize=True) if self._maximize else rule
+        return Extended(rule=rule, maximize=self._maximize)
 
     def formula_for(self, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
         """Return the formula of a tensor as torch lays it out, and its constants."""
-        formula, constants = trace_once(self.rule_for(shape), shape[::-1], self._traced)
+        _, formula, constants = self._traced.of(self.rule_for(shape), shape[::-1])
         return formula if formula.shape is None else _transposed(formula), constants
 
 
