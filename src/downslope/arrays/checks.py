@@ -16,8 +16,8 @@ def checked_parameters(params: Any) -> dict[str, np.ndarray]:
             raise TypeError(
                 f"Parameter {name!r} is a {type(array).__name__}, but only NumPy arrays can be updated in place."
             )
-        if array.dtype.name not in ("float32", "float64"):
-            raise TypeError(f"Parameter {name!r} has dtype {array.dtype}; it must be float32 or float64.")
+        if array.dtype.name not in ("float32", "float64", "complex64", "complex128"):
+            raise TypeError(f"Parameter {name!r} has dtype {array.dtype}; it must be float32, float64 or complex.")
         if name in arrays:
             raise ValueError(f"Two parameters are both named {name!r}. Rename one.")
         _require_writable(name, array)
@@ -44,18 +44,19 @@ def require_in_place(name: str, container: Any, key: Any, item: Any) -> None:
         )
 
 
-def checked_gradient(name: str, gradient: Any, shape: tuple[int, ...]) -> np.ndarray:
+def checked_gradient(name: str, gradient: Any, parameter: np.ndarray) -> np.ndarray:
+    """Return a gradient as an array, if it suits its parameter."""
     if np.ma.is_masked(gradient):
         raise ValueError(f"The gradient of parameter {name!r} has masked elements. Fill them, say with zeros.")
     try:
         array = np.asarray(gradient)
     except ValueError as error:
         raise ValueError(f"The gradient of parameter {name!r} is not an array: {error}") from error
-    if array.dtype.kind not in "fiu":
+    if array.dtype.kind not in "fiu" + parameter.dtype.kind:
         found = f"dtype {array.dtype}" if isinstance(gradient, np.ndarray) else type(gradient).__name__
         raise TypeError(f"The gradient of parameter {name!r} must be an array of real numbers, got {found}.")
-    if array.shape != shape:
-        raise ValueError(f"Parameter {name!r} has shape {shape}, but its gradient has shape {array.shape}.")
+    if array.shape != parameter.shape:
+        raise ValueError(f"Parameter {name!r} has shape {parameter.shape}, but its gradient has shape {array.shape}.")
     return array
 
 

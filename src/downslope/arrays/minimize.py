@@ -172,7 +172,7 @@ class _Descent:
     def _checked(self, gradient: Any) -> list[Any]:
         """Return a copy of each part of a gradient. `Optimizer` would skip a None, and leave it unjudged."""
         return [
-            checked_gradient(name, part, array.shape).copy()
+            checked_gradient(name, part, array).copy()
             for (name, array), part in zip(self._arrays.items(), self._read(gradient), strict=True)
         ]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from downslope.arrays.bounds import checked_bounds, confine
 from downslope.arrays.checks import (
     checked_gradient,
     checked_parameters,
@@ -13,6 +14,7 @@ from downslope.arrays.checks import (
     require_in_place,
     require_unchanged,
 )
+from downslope.arrays.complex_parts import as_real, like
 from downslope.arrays.trees import gradient_reader, places, rebuild
 from downslope.kernels.updates.ndarrays import IRREGULAR, ArrayUpdater
 from downslope.kernels.updates.updater import TOO_LARGE
@@ -32,9 +34,11 @@ class Optimizer(Modes):
     """Updates NumPy arrays in place, from gradients that you compute.
 
     Args:
-        params: a float32 or float64 array, or nested dicts, lists and tuples of them. Each is named by its path,
-            such as "layers.0.bias".
+        params: a float32, float64 or complex array, or nested dicts, lists and tuples of them. Each is named by its
+            path, such as "layers.0.bias".
         rule: such as `Adam(lr=1e-3)`.
+        bounds: `(low, high)`, each a number, None for an open side, or arrays in the structure of `params`. The
+            parameters are moved within them at once, and stay there, as do their averages.
         groups: other settings, or another rule, for the names that match a pattern, as in
             `{"*bias": {"weight_decay": 0}}`. The first match wins.
         clip_norm: scale all gradients together, so that their norm is at most this.
@@ -49,6 +53,7 @@ class Optimizer(Modes):
         params: Any,
         rule: Rule,
         *,
+        bounds: tuple[Any, Any] | None = None,
         groups: Groups | None = None,
         clip_norm: float | None = None,
         clip_value: float | None = None,
@@ -56,16 +61,21 @@ class Optimizer(Modes):
         plateau: Plateau | None = None,
         threads: int | None = None,
     ) -> None:
-        self._set_up(params, rule, Options(groups, clip_value, clip_norm, average, plateau), threads)
+        self._set_up(params, rule, Options(groups, clip_value, clip_norm, average, plateau), threads, bounds)
 
-    def _set_up(self, params: Any, rule: Rule, options: Options, threads: int | None) -> None:
-        self._params, self._threads = params, threads
+    def _set_up(self, params: Any, rule: Rule, options: Options, threads: int | None, bounds: Any = None) -> None:
+        self._params, self._threads, self._bounds = params, threads, bounds
         self._turn = threading.RLock()  # a long step releases the GIL
         self._arrays = checked_parameters(params)
         self._read = gradient_reader(params)
-        self._stepper = Stepper(self._arrays, rule, options, threads)
+        limits = checked_bounds(bounds, params)
+        reals = {name: as_real(array) for name, array in self._arrays.items()}
+        self._stepper = Stepper(reals, rule, options, threads, limits)
+        confine(self._arrays, limits)
         working = {name: parameter.weights for name, parameter in self._stepper.parameters.items()}
-        self._copied = [(self._arrays[name], w) for name, w in working.items() if w is not self._arrays[name]]
+        indirect = [(array, working[name]) for name, array in self._arrays.items() if working[name] is not array]
+        self._direct = not indirect
+        self._copied = [(array, like(array, w)) for array, w in indirect if not np.may_share_memory(array, w)]
         self._layouts = [array.__array_interface__ for array in self._arrays.values()]
         self._spares: dict[str, np.ndarray] = {}
         self._stepper.prepare_next_rates()
@@ -109,7 +119,7 @@ class Optimizer(Modes):
                 self._require_training_weights()
             if self._stepper.scheduled:
                 self._stepper.prepare_next_rates()
-            if self._copied or self._updater.run(gradients):
+            if not self._direct or self._updater.run(gradients):
                 self._step_in_general(gradients)
 
     def _step_in_general(self, gradients: list[Any]) -> None:
@@ -144,8 +154,10 @@ class Optimizer(Modes):
         """Return a gradient in its parameter's dtype and layout."""
         if gradient is None:
             return None
-        weights = self._stepper.parameters[name].weights
-        gradient = checked_gradient(name, gradient, weights.shape)
+        array, weights = self._arrays[name], self._stepper.parameters[name].weights
+        gradient = checked_gradient(name, gradient, array)
+        if array.dtype.kind == "c":
+            gradient = as_real(gradient if gradient.dtype.kind == "c" else gradient + 0j)
         order = "C_CONTIGUOUS" if weights.flags.c_contiguous else "F_CONTIGUOUS"
         if gradient.dtype == weights.dtype and gradient.flags.aligned and gradient.flags[order]:
             return gradient
@@ -173,7 +185,8 @@ class Optimizer(Modes):
 
     def _averages(self) -> dict[str, np.ndarray]:
         self._refresh_copies()
-        return {name: p.evaluation_weights() for name, p in self._stepper.parameters.items() if p.rule.averages}
+        averaged = {name: p for name, p in self._stepper.parameters.items() if p.rule.averages}
+        return {name: like(self._arrays[name], p.evaluation_weights()) for name, p in averaged.items()}
 
     def _copy(self, key: str) -> np.ndarray:
         return self._arrays[key].copy()
@@ -217,7 +230,7 @@ class Optimizer(Modes):
         # The parameters are pickled later, by when another thread may have stepped them.
         with self._turn:
             state = self.state_dict() | {"weights": {name: self._copy(name) for name in self._arrays}}
-        return self._params, self.rule, self._stepper.options, self._threads, state
+        return self._params, self.rule, self._stepper.options, self._threads, self._bounds, state
 
     def __setstate__(self, saved: tuple[Any, ...]) -> None:
         *arguments, state = saved

@@ -34,6 +34,23 @@ def rebuild(tree: Any, leaves: Iterator[Any]) -> Any:
     return getattr(tree, "_make", type(tree))(children)
 
 
+def spread(values: Any, tree: Any, what: str, path: str = "") -> list[Any]:
+    """Return a value for each leaf of a tree. One value may serve a whole branch, and a key left out gives None."""
+    children, given = _children(tree), _children(values)
+    if children is None:
+        return [values]
+    if given is None:
+        given = dict.fromkeys(children, values)
+    elif not isinstance(values, Mapping):
+        if isinstance(tree, Mapping) or len(given) != len(children):
+            found = f"a {type(values).__name__} of {len(given)}"
+            raise ValueError(f"The {what} do not match {repr(path) if path else 'the parameters'}: got {found}.")
+        given = dict(zip(children, values, strict=True))
+    if extra := [key for key in given if key not in children]:
+        raise ValueError(f"The {what} name {_join(path, extra[0])!r}, which is not a parameter.")
+    return [leaf for key, child in children.items() for leaf in spread(given.get(key), child, what, _join(path, key))]
+
+
 def gradient_reader(tree: Any, path: str = "") -> Reader:
     """Return a quick function that lists the leaves of gradients for `tree`, where None stands for any branch."""
     children = _children(tree)

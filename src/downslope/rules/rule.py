@@ -1,5 +1,6 @@
 """What a rule is."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from downslope.settings import Rate, Settings, require
@@ -77,6 +78,10 @@ class Rule(Settings):
     def evaluation_weights(self, w: Array, state: State) -> Array:
         """Return the weights to predict with, where they differ from those that gradients are taken at."""
         return w
+
+    def confined(self, w: Array, state: State, inside: Callable[[Array], Array]) -> Array:
+        """Return new weights moved within bounds by `inside`. A rule whose state holds a point moves that too."""
+        return inside(w)
 
     def for_shape(self, shape: tuple[int, ...]) -> "Rule":
         """Return the rule that updates an array of this shape."""

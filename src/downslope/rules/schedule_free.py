@@ -1,5 +1,7 @@
 """Schedule-free AdamW, which averages its iterates instead of lowering its rate."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from downslope.rules.rule import Array, Rule, Scalar, State
@@ -57,3 +59,8 @@ class ScheduleFreeAdamW(Rule):
 
     def evaluation_weights(self, w: Array, state: State) -> Array:
         return state.z + (w - state.z) / self.betas[0]
+
+    def confined(self, w: Array, state: State, inside: Callable[[Array], Array]) -> Array:
+        x = inside(self.evaluation_weights(w, state))
+        z = state.z = inside(state.z)
+        return inside(z + self.betas[0] * (x - z))

@@ -10,6 +10,7 @@ import numpy as np
 from downslope.rules import Rule
 from downslope.rules.rule import Array, Scalar, State, has_evaluation_weights
 from downslope.settings import Factor, Fraction, NonNegative, Positive, Settings, Whole
+from downslope.stepping.limits import BOUND_SLOTS, Fence
 
 Groups = Mapping[str, Rule | Mapping[str, Any]]
 
@@ -100,6 +101,7 @@ class Extended(Rule):
     l2: float = 0.0
     average: float | None = None
     rounding: tuple[float, float] | None = None  # of weights in half precision, which then keep an unrounded copy
+    fence: Fence | None = None
 
     @property
     def name(self) -> str:
@@ -107,7 +109,7 @@ class Extended(Rule):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return (*self.rule.slots, "moving_average", "master_weights")
+        return (*self.rule.slots, "moving_average", "master_weights", *BOUND_SLOTS)
 
     @property
     def scalars(self) -> tuple[str, ...]:
@@ -126,7 +128,7 @@ class Extended(Rule):
             g = np.clip(g, -self.clip_value, self.clip_value)
         if self.l2:
             g = g + self.l2 * w
-        w = self.rule.update(w, g, state, lr, t)
+        w = self._bounded_update(w, g, state, lr, t)
         if self.rounding:
             state.master_weights = w
         if self.average is not None:
@@ -138,8 +140,22 @@ class Extended(Rule):
 
     def evaluation_weights(self, w: Array, state: State) -> Array:
         if self.average is not None and state.moving_average_weight:
-            return state.moving_average
-        return self.rule.evaluation_weights(self._unrounded(w, state), state)
+            w = state.moving_average
+        else:
+            w = self.rule.evaluation_weights(self._unrounded(w, state), state)
+        return self.fence.inside(w, state) if self.fence else w
+
+    def _bounded_update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
+        if (fence := self.fence) is None:
+            return self.rule.update(w, g, state, lr, t)
+        if fence.holds:
+            held = fence.resists(w, g, state)
+            w = np.where(held, w, self.rule.update(w, np.where(held, 0.0, g), state, lr, t))
+        else:
+            w = self.rule.update(w, g, state, lr, t)
+        w = self.rule.confined(w, state, lambda point: fence.inside(point, state))
+        fence.keep_slots(w, state)
+        return w
 
     def _unrounded(self, w: Array, state: State) -> Array:
         """A master weight that does not round to its weight is new, or the user has since written to the weight."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from downslope.settings import Settings, Whole, require
 from downslope.stepping.interrupts import to_the_end
+from downslope.stepping.limits import BOUND_SLOTS
 from downslope.stepping.options import Watch
 from downslope.stepping.stepper import Parameter, Stepper
 
@@ -100,4 +101,4 @@ def _mismatch(parameter: Parameter, saved: Mapping[str, Any], same_options: bool
         if not np.isfinite(value).all():
             return f"its {name} is not finite"
     optional = () if same_options else ("moving_average", "moving_average_weight")
-    return parameter.routine.mismatch(weights.shape, saved["state"], optional)
+    return parameter.routine.mismatch(weights.shape, saved["state"], (*optional, *BOUND_SLOTS))

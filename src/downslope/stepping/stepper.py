@@ -12,6 +12,7 @@ from downslope.rules import Rule
 from downslope.rules.rule import has_evaluation_weights
 from downslope.schedules import with_epoch_length
 from downslope.settings import Rate
+from downslope.stepping.limits import BOUND_SLOTS, Limits
 from downslope.stepping.options import Options, Watch
 from downslope.stepping.routine import Routine, Routines
 
@@ -36,12 +37,15 @@ class Parameter:
 
     def state(self) -> dict[str, Any]:
         """Return its own slots, not copies, and its scalars."""
-        return self.slots | {name: float(self.clock[position]) for name, position in self.scalars.items()}
+        return self._learned_slots() | {name: float(self.clock[position]) for name, position in self.scalars.items()}
+
+    def _learned_slots(self) -> dict[str, np.ndarray]:
+        return {name: slot for name, slot in self.slots.items() if name not in BOUND_SLOTS}
 
     def restore(self, updates: int, state: Mapping[str, Any]) -> None:
         """Take over a state. Whatever it lacks starts from zero."""
         self.clock[0] = updates
-        for name, slot in self.slots.items():
+        for name, slot in self._learned_slots().items():
             slot[...] = state.get(name, 0)
         for name, position in self.scalars.items():
             self.clock[position] = state.get(name, 0)
@@ -58,22 +62,33 @@ class Parameter:
 
     def evaluation_weights(self) -> np.ndarray:
         """Return the weights to predict with: `weights` itself, unless the rule or the options average."""
-        return self.routine.evaluation_weights(self.weights, self.state() | {"step": self.clock[0]})
+        return self.routine.evaluation_weights(self.weights, self.slots | self.state() | {"step": self.clock[0]})
 
 
 class Stepper:
     """Sets up an `Updater` for named arrays. Whoever has the gradients gives it their addresses and runs it."""
 
-    def __init__(self, weights: Mapping[str, np.ndarray], rule: Rule, options: Options, threads: int | None) -> None:
+    def __init__(
+        self,
+        weights: Mapping[str, np.ndarray],
+        rule: Rule,
+        options: Options,
+        threads: int | None,
+        limits: Mapping[str, Limits] | None = None,
+    ) -> None:
         require_rule(rule)
+        limits = limits or {}
         self.options, self.watch = options, Watch()
         self.rules, groups = options.assign(rule, weights)
         self._rates: list[Rate] = [rule.lr for rule in self.rules]
         self.scheduled = any(map(callable, self._rates))
 
         known, routines, parts = Routines(), [], []
-        for array, group in zip(weights.values(), groups, strict=True):
+        for (name, array), group in zip(weights.items(), groups, strict=True):
             routine = known.of(options.extend(self.rules[group], array.shape, array.dtype.name), array.shape)
+            if name in limits:
+                fence = limits[name].fence(holds=routine.formula.shape is not None)
+                routine = known.of(routine.rule.replace(fence=fence), array.shape)
             routines.append(routine)
             parts.append(Part(routine.formula, routine.constants, array.dtype.name, array.size, group))
         self.updater = Updater(parts, threads)
@@ -86,6 +101,9 @@ class Stepper:
             addresses = self.updater.arrays[index]
             addresses[WEIGHTS] = address_of(parameter.weights)
             addresses[SLOTS : SLOTS + len(parameter.slots)] = list(map(address_of, parameter.slots.values()))
+        for name, own in limits.items():
+            for slot, side in own.slots().items():
+                self.parameters[name].slots[slot][...] = side
         self.updater.use_rates(np.zeros(len(self.rules)))
 
     @property

@@ -1,0 +1,60 @@
+"""Bounds on the weights, folded into a rule's loop."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope.rules.rule import Array, State
+
+# A bound that differs among the elements reaches the loop in a slot. It is given, so it is never saved or loaded.
+BOUND_SLOTS = ("lower_bound", "upper_bound")
+
+
+class Limits(NamedTuple):
+    """The lowest and highest values of an array, which broadcast to its shape. An open side is infinite."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    def slots(self) -> dict[str, np.ndarray]:
+        """Return the sides that need a slot. Like any slot's, their values are finite."""
+        return {name: np.nan_to_num(side) for name, side in zip(BOUND_SLOTS, self, strict=True) if side.ndim}
+
+    def fence(self, holds: bool) -> "Fence":
+        low, high = (name if side.ndim else float(side) for name, side in zip(BOUND_SLOTS, self, strict=True))
+        return Fence(low, high, holds)
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Limits as a rule sees them: each a number, or the name of a slot.
+
+    Attributes:
+        holds: whether a weight that is pressed against a bound sits out the update. A rule that mixes elements
+            needs this, or the gradient that the bound resists would push the other weights off their minimum.
+    """
+
+    low: float | str
+    high: float | str
+    holds: bool
+
+    def inside(self, w: Array, state: State) -> Array:
+        """Return the nearest weights within the limits."""
+        low, high = self._sides(state)
+        w = w if self.low == -np.inf else np.where(w < low, low, w)
+        return w if self.high == np.inf else np.where(w > high, high, w)
+
+    def resists(self, w: Array, g: Array, state: State) -> Array:
+        """Return where a weight is on a bound, and downhill lies beyond it."""
+        low, high = self._sides(state)
+        return np.where(g > 0, w <= low, np.where(g < 0, w >= high, False))
+
+    def keep_slots(self, w: Array, state: State) -> None:
+        """Assign each slot what it holds, since only an assignment gives it the shape of the weights."""
+        for side in (self.low, self.high):
+            if isinstance(side, str):
+                setattr(state, side, np.where(w < w, w, getattr(state, side)))
+
+    def _sides(self, state: State) -> list[Array]:
+        return [getattr(state, side) if isinstance(side, str) else side for side in (self.low, self.high)]
