@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import torch
 
-from downslope.torch import plan
+from downslope.torch.backends import choosing
 from downslope.torch.backends.tensors import TensorBatch
 
 # Enough of CUDA to run a generated kernel on the CPU, one thread after another.
@@ -36,7 +36,7 @@ def device(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     if request.param == "tensors":
-        monkeypatch.setattr(plan, "CpuBatch", TensorBatch)
+        monkeypatch.setattr(choosing, "CpuBatch", TensorBatch)
     return "cuda" if request.param == "cuda" else "cpu"
 
 

@@ -191,8 +191,6 @@ def test_sparse_gradients(name, settings):
             table(torch.tensor(rows)).square().sum().backward()
             optimizer.step()
     assert_same(first.weight, second.weight)
-    with pytest.raises(RuntimeError, match="Adam does not support sparse gradients"):
-        ours.Adam(first.parameters()).step()
 
 
 @pytest.mark.parametrize("adjust_lr_fn", [None, "match_rms_adamw"])

@@ -20,8 +20,7 @@ from downslope import schedules
 from downslope.formula.symbols import ELEMENTWISE
 from downslope.formula.tracing import trace
 from downslope.rules import RULES, SGD, Adam, Lion, Rule, ScheduleFreeAdamW
-from downslope.torch import plan
-from downslope.torch.backends import cuda
+from downslope.torch.backends import choosing, cuda
 from downslope.torch.backends.cuda_source import BLOCK, kernel_source
 from downslope.torch.backends.program import program_of
 
@@ -99,7 +98,6 @@ def assert_half_is_rounded_float32(dtype, device):
     for step in [[torch.zeros_like(half)], *gradients]:
         run(mine, [step]), run(theirs, [step])
         assert_close(half, full.to(dtype))
-        full.data.copy_(half)
     assert_close(mine.state[half]["exp_avg_sq"], theirs.state[full]["exp_avg_sq"])
 
 
@@ -179,7 +177,8 @@ def test_a_cycled_momentum_acts_as_a_new_rule_would(kind, monkeypatch):
         renewed = copy.deepcopy(renewed)
         for optimizer in (kept, renewed):
             group = optimizer.param_groups[0]
-            group.update(momentum=momentum, betas=[momentum or 0.5, 0.99 if momentum == 0.1 else 0.9])
+            changes = {"momentum": momentum, "betas": [momentum or 0.5, 0.99 if momentum == 0.1 else 0.9]}
+            group.update({name: value for name, value in changes.items() if name in group})
             run(optimizer, [step])
     assert_close(parameters, renewed.param_groups[0]["params"], rtol=0, atol=0)
 
@@ -199,7 +198,7 @@ def test_evaluating_restores_the_weights_and_forbids_steps():
 @pytest.fixture
 def emulated(emulate, monkeypatch):
     """Send CPU tensors down the CUDA path."""
-    monkeypatch.setattr(plan, "CpuBatch", cuda.CudaBatch)
+    monkeypatch.setattr(choosing, "CpuBatch", cuda.CudaBatch)
     monkeypatch.setattr(cuda, "load", emulate)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
     yield

@@ -274,9 +274,9 @@ def test_a_resized_parameter_or_gradient_is_refused():
     ("other", "message"),
     [
         (lambda: torch.optim.SGD([parameter(3)], momentum=0.9), "no setting 'betas'"),
-        (lambda: torch.optim.Adamax([parameter(3)]), "lacks exp_avg_sq"),
-        (lambda: torch.optim.NAdam([parameter(3)]), "has mu_product"),
-        (lambda: torch.optim.Adam([parameter(1)]), r"shape \(3,\), but its saved exp_avg \(1,\)"),
+        (lambda: torch.optim.Adamax([parameter(3)]), "no setting 'amsgrad'"),
+        (lambda: ours.AdamW([parameter(3)]), "from the rule adamw"),
+        (lambda: torch.optim.Adam([parameter(1)]), r"exp_avg has shape \(1,\), not \(3,\)"),
         (lambda: torch.optim.Adam([parameter(3), parameter(3)]), r"groups of \[2\]"),
         (lambda: torch.optim.Adam([("other", parameter(3))]), "other names"),
         (lambda: ours.Adam([parameter(3)], lr=lambda n: 0.1), "Only the checkpoint has a schedule"),

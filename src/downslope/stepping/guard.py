@@ -17,6 +17,18 @@ class NonFiniteError(ValueError, FloatingPointError):
     """A step was refused, because it would have left NaN or infinity in the parameters or the state."""
 
 
+def bad_gradient(name: str, has_nan: bool, dtype: object) -> NonFiniteError:
+    problem = "NaN" if has_nan else f"a value that is infinite in {dtype}"
+    return NonFiniteError(f"The gradient of parameter {name} holds {problem}. Nothing was changed.")
+
+
+def overflow(name: str, dtype: object) -> NonFiniteError:
+    return NonFiniteError(
+        f"Updating parameter {name} would overflow {dtype}, divide by zero or make NaN. Nothing was changed. "
+        "Set clip_norm, lower the rate, or raise eps."
+    )
+
+
 def arm(stepper: Stepper) -> None:
     """Have the compiled update refuse any gradients that are not plainly safe. Those go to `step_with_care`."""
     kinds = {(id(p.rule.rule), p.weights.ndim, p.weights.dtype): p for p in stepper.parameters.values()}.values()
@@ -41,8 +53,7 @@ def step_with_care(stepper: Stepper, gradients: Sequence[np.ndarray | None]) -> 
     """Refuse gradients that are not finite. Otherwise try the update, and undo it if it overflows."""
     for name, gradient in zip(stepper.parameters, gradients, strict=True):
         if gradient is not None and not np.isfinite(gradient).all():
-            problem = "NaN" if np.isnan(gradient).any() else f"a value that is infinite in {gradient.dtype}"
-            raise NonFiniteError(f"The gradient of parameter {name!r} holds {problem}. Nothing was changed.")
+            raise bad_gradient(repr(name), np.isnan(gradient).any(), gradient.dtype)
 
     state, job = export_state(stepper), stepper.updater.job
     weights = [p.weights.copy() for p in stepper.parameters.values()]
@@ -56,7 +67,4 @@ def step_with_care(stepper: Stepper, gradients: Sequence[np.ndarray | None]) -> 
             import_state(stepper, state)
             for parameter, before in zip(stepper.parameters.values(), weights, strict=True):
                 parameter.weights[...] = before
-            raise NonFiniteError(
-                f"Updating parameter {name!r} would overflow {p.weights.dtype} or divide by zero (the gradients' "
-                f"norm is {job.norm:.3g}). Nothing was changed. Set clip_norm, lower the rate, or raise eps."
-            )
+            raise overflow(repr(name), p.weights.dtype)

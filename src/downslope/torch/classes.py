@@ -4,20 +4,18 @@ import inspect
 from inspect import Parameter, Signature
 from typing import Any
 
-import torch
-
 from downslope.rules import Rule
-from downslope.torch.groups import plain
 from downslope.torch.optimizer import Optimizer
+from downslope.torch.settings.keys import holds_tensor, peer_of, plain
 
-_PEERS = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__}
 _OPTIONS = {name: p for name, p in inspect.signature(Optimizer).parameters.items() if p.kind is p.KEYWORD_ONLY}
 
 
 def optimizer_class(kind: type[Rule]) -> type[Optimizer]:
     """Return the torch optimizer of a class of rule."""
-    peer = _PEERS.get(kind.__name__.lower())
+    peer = peer_of(kind)
     name, signature = (peer or kind).__name__, _signature(kind, peer)
+    settings = inspect.signature(kind).parameters
 
     def __init__(*args: Any, **named: Any) -> None:
         try:
@@ -25,21 +23,18 @@ def optimizer_class(kind: type[Rule]) -> type[Optimizer]:
         except TypeError as error:
             raise TypeError(f"{name}() {error}") from None
         self, params = given.pop("self"), given.pop("params")
-        options = {key: given.pop(key) for key in _OPTIONS if key in given}
-        self._as_given = {key: value for key, value in given.items() if _holds_tensor(value)}
+        options = {key: given.pop(key) for key in _OPTIONS if key in given and key not in settings}
+        self._as_given = {key: value for key, value in given.items() if holds_tensor(value)}
         Optimizer.__init__(self, params, kind(**{key: plain(value) for key, value in given.items()}), **options)
 
     __init__.__signature__ = signature  # type: ignore[attr-defined]
     return type(name, (Optimizer,), {"__init__": __init__, "__doc__": kind.__doc__, "__module__": __package__})
 
 
-def _holds_tensor(value: Any) -> bool:
-    return any(map(torch.is_tensor, value if isinstance(value, tuple | list) else [value]))
-
-
 def _signature(kind: type[Rule], peer: type | None) -> Signature:
     """The peer's arguments, or else the rule's; then, by keyword, whatever more we offer."""
-    ours = inspect.signature(kind).parameters | _OPTIONS
+    settings = inspect.signature(kind).parameters
+    ours = settings | _OPTIONS | settings
     theirs = inspect.signature(peer or kind).parameters
     arguments = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in ("self", "params")]
     arguments += [Parameter(name, p.kind, default=ours[name].default) for name, p in theirs.items() if name in ours]

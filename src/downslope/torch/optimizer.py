@@ -1,45 +1,62 @@
 """A rule behind torch's `Optimizer` interface."""
 
-import math
+import copy
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch.optim import optimizer as hooks
+from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
 from downslope.rules import Rule
-from downslope.settings import NonNegative, require
-from downslope.stepping.guard import NonFiniteError
-from downslope.stepping.stepper import require_rate, require_rule
-from downslope.torch.groups import Group, group_settings, plain
-from downslope.torch.plan import Plan, named_parameters
-from downslope.torch.state import checked_checkpoint, evaluation_weights
+from downslope.stepping.interrupts import signals_held
+from downslope.stepping.modes import Modes
+from downslope.stepping.options import Options
+from downslope.stepping.stepper import require_rule
+from downslope.torch import private, shards
+from downslope.torch.checkpoints import Loaded, checked_checkpoint, completed_checkpoint
+from downslope.torch.running import scaling
+from downslope.torch.running.checks import is_dummy_step, whole_or_not_at_all
+from downslope.torch.running.plan import Plan
+from downslope.torch.settings.groups import Group, completed_group
+from downslope.torch.settings.keys import group_defaults, holds_tensor, plain
+from downslope.torch.settings.layers import group_of
+from downslope.torch.settings.rates import Schedules
+from downslope.torch.state import evaluation_weights
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(Modes, private.TakesScaling, torch.optim.Optimizer):
     """Updates torch's parameters with any rule, your own included.
 
     Args:
-        params: tensors, named tensors or parameter groups, as in torch. A group may change any of the rule's settings.
+        params: a module; or tensors, named tensors or parameter groups, as in torch. Given a module, a rule for
+            matrices leaves its embeddings, head and vectors to AdamW. A group may change any of the rule's settings,
+            or name another "rule".
         rule: such as `Adam(lr=1e-3)`. If its `lr` is a schedule, groups with no `lr` of their own follow it.
+        lr: a rate or a schedule, in place of the rule's.
+        clip_norm: scale all gradients together, so that their norm is at most this.
+        clip_value: then limit each element to this size.
+        average: keep a moving average of the weights with this decay, for `eval`.
         maximize: climb instead of descending.
         foreach, fused: hints, which change nothing: the fastest way is always taken.
         capturable, differentiable: refused if true.
-        error_if_nonfinite: raise `NonFiniteError`, with nothing changed, if a gradient holds NaN or infinity.
+        error_if_nonfinite: raise `NonFiniteError`, with nothing changed, rather than leave NaN or infinity.
     """
 
-    _plan: Plan | None = None
-    _evaluating = False
+    _options = Options()
     _as_given: Mapping[str, Any] = {}  # settings that are tensors stay so, since their owner may change them in place
+    _regathering: shards.Regathering | None = None
 
     def __init__(
         self,
-        params: ParamsT,
+        params: ParamsT | nn.Module,
         rule: Rule,
         *,
+        lr: float | Tensor | Callable[[int], float] | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        average: float | None = None,
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
@@ -48,126 +65,184 @@ class Optimizer(torch.optim.Optimizer):
         error_if_nonfinite: bool = False,
     ) -> None:
         require_rule(rule)
-        self.rule, self.error_if_nonfinite = rule, error_if_nonfinite
-        self._turn = threading.Lock()  # a step releases the GIL while kernels hold the gradients' addresses
-        defaults = {
-            **group_settings(rule),
-            "lr": float(rule.lr(0)) if callable(rule.lr) else rule.lr,
-            **self._as_given,
-            "maximize": maximize,
-            "foreach": foreach,
-            "fused": fused,
-            "capturable": capturable,
-            "differentiable": differentiable,
-        }
+        self.rule = rule if lr is None else rule.replace(lr=plain(lr))
+        self.error_if_nonfinite = error_if_nonfinite
+        self._options = Options(clip_norm=clip_norm, clip_value=clip_value, average=average)
+        self._turn = threading.RLock()  # a step releases the GIL while kernels hold the gradients' addresses
+        self._start_afresh()
+        hints = {"foreach": foreach, "fused": fused, "capturable": capturable, "differentiable": differentiable}
+        defaults = group_defaults(self.rule, {"maximize": maximize, **hints})
+        defaults |= {"lr": lr} if holds_tensor(lr) else self._as_given
+        if isinstance(params, nn.Module) and not isinstance(params, nn.ParameterList):  # which torch takes as a list
+            params = [group_of(params, rule)]
         super().__init__(params, defaults)
+
+    def _start_afresh(self) -> None:
+        self._plan: Plan | None = None
+        self._schedules = Schedules(self.rule)
+        self._doubt: scaling.Doubt | None = None
+        self._stepped_by: int | None = None  # the thread
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add a group of parameters, with any settings that differ from the defaults."""
-        if isinstance(param_group, dict):  # torch reports anything else
-            Group(self.rule, self.defaults | param_group)
-            if "lr" in param_group:
-                require(NonNegative, lr=plain(param_group["lr"]))
-            elif callable(self.rule.lr):
-                param_group["updates"] = 0
-        super().add_param_group(param_group)
+        if not isinstance(param_group, dict):
+            raise TypeError(f"A parameter group must be a dict, got {type(param_group).__name__}.")
+        completed = completed_group(param_group, self.rule, self.defaults)
+        Group(self.rule, self._options, completed)
+        with self._turn:
+            self._settle()
+            param_group.update(completed)
+            super().add_param_group(param_group)
+            for key in self.defaults.keys() - completed.keys():  # torch has added those of the optimizer's own rule
+                del param_group[key]
+            self._schedules.take_up(self.param_groups)
+
+    @property
+    def state_bytes(self) -> int:
+        """The memory that the state's arrays take, over all processes. They are made at the first step."""
+        values = (value for state in self.state.values() for value in state.values())
+        return sum(value.numel() * value.element_size() for value in values if torch.is_tensor(value) and value.ndim)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. Return the loss that `closure`, if given, works out first."""
         # torch's wrapper for hooks and the profiler costs more than a small step, so it is entered only when needed.
         # A subclass that overrides this method has been wrapped by torch already.
-        if torch.compiler.is_compiling() or (self._is_watched() and type(self).step is Optimizer.step):
+        if torch.compiler.is_compiling() or (private.is_watched(self) and type(self).step is Optimizer.step):
             return self._hooked_step() if closure is None else self._hooked_step(closure)
         return self._step(closure)
 
     step.hooked = True  # type: ignore[attr-defined]
 
-    def _is_watched(self) -> bool:
-        own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
-        shared = hooks._global_optimizer_pre_hooks or hooks._global_optimizer_post_hooks
-        return bool(own or shared) or torch.autograd._profiler_enabled()
-
     def _step(self, closure: Callable[[], Any] | None = None) -> Any:
-        if self._evaluating:
-            raise RuntimeError("The parameters hold the evaluation weights: leave `evaluating()` before stepping.")
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        if self.error_if_nonfinite:
-            self._require_finite_gradients()
         with self._turn:
-            if self._plan is None or not self._plan.follows(self.param_groups, self.state):
-                self._plan = Plan(self.rule, self.param_groups, self.state)
-            rates = [float(group["lr"]) for group in self.param_groups]
-            if callable(self.rule.lr):
-                self._run_on_schedule(self._plan, rates, self.rule.lr)
+            self._settle()
+            groups, schedules, first = self.param_groups, self._schedules, not self.state
+            if self._plan is None or not self._plan.follows(groups, self.state):
+                self._plan = Plan(self.rule, self._options, groups, self.state)
+            if first and is_dummy_step(groups):
+                return loss
+            if self._evaluating:
+                self._require_training_weights()
+            rates, self._stepped_by = schedules.rates(groups), threading.get_ident()
+            if schedules.due:
+                schedules.expect(groups, self._plan)
+            if self.error_if_nonfinite or "found_inf" in self.__dict__:
+                self._run_with_care(self._plan, rates)
             else:
                 self._plan.run(rates)
+            schedules.settle()
         return loss
 
-    _hooked_step = torch._disable_dynamo(torch.optim.Optimizer.profile_hook_step(_step))
+    _hooked_step = private.with_hooks(_step)
 
-    def _run_on_schedule(self, plan: Plan, rates: list[float], schedule: Callable[[int], float]) -> None:
-        """As under torch's schedulers, a group's "lr" is always the rate of its next update."""
-        scheduled = [group for group in self.param_groups if "updates" in group]
-        for group in scheduled:
-            require_rate(group["lr"], group["updates"])
-        plan.run(rates)
-        for group in scheduled:
-            group["updates"] += 1
-            group["lr"] = float(schedule(group["updates"]))
+    def _run_with_care(self, plan: Plan, rates: list[float]) -> None:
+        """Make a step that `GradScaler` may want skipped, or that must leave nothing that is not finite."""
+        skip, loss_scale = getattr(self, "found_inf", None), getattr(self, "grad_scale", None)
+        scale = None if loss_scale is None else 1 / loss_scale.reshape(())
+        restore_clocks = plan.clock_restorer()
 
-    def _require_finite_gradients(self) -> None:
-        gradients = {
-            name: p.grad.coalesce().values() if p.grad.is_sparse else p.grad
-            for name, p in named_parameters(self.param_groups)
-            if p.grad is not None and p.numel()
-        }
-        if not torch.nn.utils.get_total_norm(gradients.values(), math.inf).isfinite():
-            name = next(name for name, gradient in gradients.items() if not gradient.abs().isfinite().all())
-            raise NonFiniteError(f"The gradient of parameter {name} holds NaN or infinity. Nothing was changed.")
+        def take_back() -> None:
+            restore_clocks()
+            self._schedules.settle()
+            self._schedules.take_up(self.param_groups, shift=-1)
 
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Put the weights to predict with in the parameters, for the length of a `with` block.
+        with signals_held():
+            if torch.is_tensor(skip) and scaling.is_queued(skip) and not self.error_if_nonfinite:
+                plan.run(rates, scale, skip.reshape(()))
+                self._doubt = scaling.Doubt(skip, take_back)
+            elif torch.is_tensor(skip) and skip.numpy(force=True):
+                pass
+            elif self.error_if_nonfinite:
+                with whole_or_not_at_all(self.param_groups, self.state, take_back):
+                    plan.run(rates, scale)
+            else:
+                plan.run(rates, scale)
+            if scale is not None:
+                scaling.unscale(self.param_groups, scale)
 
-        They differ only under a rule that averages, such as `ScheduleFreeAdamW`.
-        """
-        averages = {} if self._evaluating else evaluation_weights(self.rule, self.param_groups, self.state)
-        before, nested = {p: p.detach().clone() for p in averages}, self._evaluating
-        try:
-            self._evaluating = True
-            _assign(averages)
-            yield
-        finally:
-            _assign(before)
-            self._evaluating = nested
+    def _settle(self) -> None:
+        """Bring the counts up to date with the last step."""
+        self._schedules.settle()
+        if self._doubt:
+            doubt, self._doubt = self._doubt, None
+            doubt.resolve()
+
+    def _averaging(self) -> dict[Tensor, Any]:
+        """The routines of the parameters that have begun to keep an average."""
+        routines = {}
+        for group in self.param_groups:
+            settings = Group(self.rule, self._options, group)
+            routines |= {
+                p: settings.routine_for(kind) for p, kind in settings.kinds(group["params"]) if self.state.get(p)
+            }
+        return {p: routine for p, routine in routines.items() if routine.rule.averages}
+
+    def _averages(self) -> dict[Tensor, Tensor]:
+        self._settle()
+        return {p: evaluation_weights(p, routine, self.state[p]) for p, routine in self._averaging().items()}
+
+    def _copy(self, key: Tensor) -> Tensor:
+        return key.detach().clone()
+
+    def _put(self, key: Tensor, weights: Tensor) -> None:
+        key.detach().copy_(weights)
+
+    def _holds(self, key: Tensor, weights: Tensor) -> bool:
+        return torch.equal(key.detach(), weights.to(key.device))
+
+    def _enter(self, evaluating: bool, weights: Mapping[Any, Any], set_aside: Mapping[Any, Any]) -> None:
+        super()._enter(evaluating, weights, set_aside)
+        if self._regathering:
+            self._regathering.end()
+        self._regathering = shards.Regathering() if any(map(shards.is_sharded, set_aside)) else None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the state as torch does: its own tensors, or copies of them if another thread makes the steps."""
+        with self._turn:
+            self._settle()
+            averaging = self._averaging() if self._evaluating else {}
+            set_aside = {p: self._set_aside[p] if p in self._set_aside else self._copy(p) for p in averaging}
+
+            def complete(_: Any, packed: dict[str, Any]) -> dict[str, Any]:
+                return completed_checkpoint(self.rule, self.param_groups, packed, set_aside)
+
+            with self.register_state_dict_post_hook(complete, prepend=True):
+                checkpoint = super().state_dict()
+            return checkpoint if self._stepped_by in (None, threading.get_ident()) else copy.deepcopy(checkpoint)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from a checkpoint of this optimizer or of torch's of the same name, or raise and change nothing."""
-        state: dict[Any, Any] = {}
+        loaded: list[Loaded] = []
 
         # torch would round the state to each parameter's dtype, so it is lifted out and put back around torch's load.
         def lift_out(_: Any, checkpoint: dict[str, Any]) -> dict[str, Any]:
-            groups, loaded = checked_checkpoint(self.rule, self.param_groups, checkpoint)
-            state.update(loaded)
-            return {"state": {}, "param_groups": groups}
+            loaded.append(checked_checkpoint(self.rule, self._options, self.param_groups, checkpoint))
+            return {"state": {}, "param_groups": loaded[0].groups}
+
+        def put_back(_: Any) -> None:
+            self.state.update(loaded[0].states)
+            self._enter(bool(loaded[0].set_aside), {}, loaded[0].set_aside)
 
         with (
+            self._turn,
+            signals_held(),
             self.register_load_state_dict_pre_hook(lift_out),
-            self.register_load_state_dict_post_hook(lambda _: self.state.update(state), prepend=True),
+            self.register_load_state_dict_post_hook(put_back, prepend=True),
         ):
             super().load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"rule": self.rule, "error_if_nonfinite": self.error_if_nonfinite}
+        with self._turn:
+            self._settle()
+            own = {name: getattr(self, name) for name in ("rule", "error_if_nonfinite", "_options", "_evaluating")}
+            return super().__getstate__() | own | {"_set_aside": dict(self._set_aside)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._plan, self._turn = None, threading.Lock()
-
-
-def _assign(values: dict[torch.Tensor, torch.Tensor]) -> None:
-    for parameter, value in values.items():
-        parameter.detach().copy_(value)
+        self.__dict__.setdefault("_turn", threading.RLock())
+        self._start_afresh()
+        self._schedules.take_up(self.param_groups)

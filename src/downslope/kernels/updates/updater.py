@@ -102,7 +102,8 @@ class Updater:
         job.norms, job.scratch_size = address_of(self._norms), max(code.scratch for code in codes)
         job.measure_share, job.apply_share = machine_code(_measure_share), machine_code(_apply_share)
         self.use_rates(np.zeros(1 + max(part.group for part in parts)))
-        self.use_team(team_for(threads, job.cost // _COST_PER_THREAD))
+        self.useful_threads = max(1, job.cost // _COST_PER_THREAD)
+        self.use_team(team_for(threads, self.useful_threads))
 
     def _entry(self, index: int, part: Part, code: RuleCode) -> _Entry:
         return _Entry(
@@ -132,7 +133,7 @@ class Updater:
         range with calls of `function(begin, end, context)`.
         """
         self.job.parallel_for, self.job.borrowed_shares = parallel_for, machine_code(_borrowed_shares)
-        self.use_team(Team(shares=max(1, min(threads, self.job.cost // _COST_PER_THREAD))))
+        self.use_team(Team(shares=min(threads, self.useful_threads)))
 
     def use_rates(self, rates: np.ndarray) -> None:
         """Take a rate for each group, or a row of them for each of the coming updates."""

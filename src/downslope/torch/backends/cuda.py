@@ -6,9 +6,10 @@ import warnings
 from collections.abc import Callable
 
 import torch
-from torch.cuda import _utils as driver
+from torch import Tensor
 
 from downslope.formula.tracing import Formula
+from downslope.torch import private
 from downslope.torch.backends.cuda_source import BLOCK, THREADS, kernel_source
 from downslope.torch.backends.program import Program, program_of
 from downslope.torch.backends.tensors import Row, TensorBatch, interpret
@@ -20,17 +21,22 @@ Kernel = Callable[..., None]
 class CudaBatch(TensorBatch):
     """Dense tensors on one GPU: one launch for all that share a formula, a dtype and a count."""
 
-    def apply(self, program: Program, numbers: list[float], rows: list[Row]) -> None:
+    def apply(
+        self, program: Program, numbers: list[float], rows: list[Row], scale: Tensor | None, skip: Tensor | None
+    ) -> None:
         weights = rows[0][0]
         with torch.cuda.device(weights.device):
             if kernel := checked_kernel(program.formula, weights.dtype, weights.device):
-                launch(kernel, numbers, rows)
+                launch(kernel, numbers, rows, scale, skip)
             else:
-                interpret(program, numbers, rows)
+                interpret(program, numbers, rows, scale, skip)
 
 
-def launch(kernel: Kernel, numbers: list[float], rows: list[Row]) -> None:
-    table, blocks = [], 0
+def launch(
+    kernel: Kernel, numbers: list[float], rows: list[Row], scale: Tensor | None = None, skip: Tensor | None = None
+) -> None:
+    controls = [None if number is None else number.double() for number in (scale, skip)]
+    table, blocks = [0 if number is None else number.data_ptr() for number in controls], 0
     for row in rows:
         table += [blocks, row[0].numel(), *(tensor.data_ptr() for tensor in row)]
         blocks += -(-row[0].numel() // BLOCK)
@@ -57,7 +63,7 @@ def checked_kernel(formula: Formula, dtype: torch.dtype, device: torch.device) -
 def load(source: str, device: torch.device) -> Kernel:
     major, minor = torch.cuda.get_device_capability(device)
     torch.cuda.synchronize(device)  # makes its context current on this thread
-    return driver._cuda_load_module(machine_code(driver._get_gpu_rtc_library(), source, f"sm_{major}{minor}")).update
+    return private.load_cuda_module(machine_code(private.nvrtc(), source, f"sm_{major}{minor}")).update
 
 
 def machine_code(nvrtc: ctypes.CDLL, source: str, architecture: str) -> bytes:
@@ -89,7 +95,8 @@ def _compare(kernel: Kernel, program: Program, dtype: torch.dtype, device: torch
         w, g = (sample(size).to(device, dtype) for _ in range(2))
         rows.append([w, g, *(sample(size).to(device, precision_of(w)) for _ in program.formula.slots)])
     expected: list[Row] = [[tensor.clone() for tensor in row] for row in rows]
-    launch(kernel, numbers, rows)
-    interpret(program, numbers, expected)
+    scale = sample(1)[0].to(device)
+    launch(kernel, numbers, rows, scale)
+    interpret(program, numbers, expected, scale)
     tolerance = 16 * torch.finfo(dtype).eps
     torch.testing.assert_close(rows, expected, rtol=tolerance, atol=tolerance, equal_nan=True)

@@ -43,9 +43,13 @@ struct stored {
 };""",
 }
 
-# A row of the table holds a tensor's first block, its size, and the addresses of its (w, g, *slots).
+# The table starts with the addresses of `scale` and `skip`, or zeros.
+# Then a row holds a tensor's first block, its size, and the addresses of its (w, g, *slots).
 _KERNEL = """{storage}
 extern "C" __global__ void update(const long long* table, int rows{parameters}) {{
+  if (table[1] && *(const double*)table[1] != 0) return;
+  const real scale = table[0] ? *(const double*)table[0] : 1;
+  table += 2;
   int low = 0, high = rows;
   while (high - low > 1) {{
     int middle = (low + high) / 2;
@@ -79,7 +83,10 @@ def kernel_source(program: Program, storage: str) -> str:
     nodes, kinds = program.formula.nodes, ["stored", "stored"] + ["real"] * len(program.formula.slots)
     setup = [f"{kind}* a{place} = ({kind}*)row[{2 + place}] + start;" for place, kind in enumerate(kinds)]
     setup += [f"const real x{node} = n{node};" for node in program.numbers]
-    body = [f"const real x{node} = in[k][{place}];" for node, place in program.arrays.items()]
+    body = [
+        f"const real x{node} = in[k][{place}]{' * scale' if place == 1 else ''};"
+        for node, place in program.arrays.items()
+    ]
     for node in program.steps:
         operands = (f"x{arg}" for arg in nodes[node].args)
         body.append(f"const real x{node} = {_OPERATIONS[nodes[node].op].format(*operands)};")

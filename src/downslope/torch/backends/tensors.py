@@ -10,6 +10,7 @@ from torch import Tensor
 
 from downslope.kernels.updates.updater import Part
 from downslope.torch.backends.program import Program, program_of
+from downslope.torch.private import foreach, without_autocast
 from downslope.torch.state import States, precision_of
 
 Row = Sequence[Tensor]  # one parameter's (w, g, *slots)
@@ -18,15 +19,15 @@ _CHUNK = 2**24  # values updated together, which bounds the memory that temporar
 
 # Operations that torch can apply to a list of tensors at once. The second operand may be a number.
 _ON_LISTS: dict[str, Any] = {
-    "subtract": torch._foreach_sub,
-    "multiply": torch._foreach_mul,
-    "divide": torch._foreach_div,
-    "negative": torch._foreach_neg,
-    "power": torch._foreach_pow,
-    "absolute": torch._foreach_abs,
-    "maximum": torch._foreach_clamp_min,
-    "minimum": torch._foreach_clamp_max,
-} | {op: getattr(torch, f"_foreach_{op}") for op in ("add", "sqrt", "floor", "exp", "log", "tanh", "sin", "cos")}
+    "subtract": foreach("sub"),
+    "multiply": foreach("mul"),
+    "divide": foreach("div"),
+    "negative": foreach("neg"),
+    "power": foreach("pow"),
+    "absolute": foreach("abs"),
+    "maximum": foreach("clamp_min"),
+    "minimum": foreach("clamp_max"),
+} | {op: foreach(op) for op in ("add", "sqrt", "floor", "exp", "log", "tanh", "sin", "cos")}
 _COMMUTATIVE = {"add", "multiply", "maximum", "minimum"}
 _ON_TENSORS: dict[str, Any] = {
     "subtract": torch.sub,
@@ -66,8 +67,19 @@ class Batch:
         for row, part in zip(self.constants, parts, strict=True):
             row[: len(part.constants)] = part.constants
 
-    def run(self, gradients: list[Tensor | None], addresses: list[int], rates: list[float]) -> None:
-        """Update the members that have a gradient, which comes with its address."""
+    def run(
+        self,
+        gradients: list[Tensor | None],
+        addresses: list[int],
+        rates: list[float],
+        scale: Tensor | None = None,
+        skip: Tensor | None = None,
+    ) -> None:
+        """Update the members that have a gradient, which comes with its address.
+
+        `scale` multiplies every gradient, and unless `skip` is zero no tensor changes. Both are single numbers on
+        the batch's device, for which the host does not wait: so after a skip, the caller sets the clocks back.
+        """
         raise NotImplementedError
 
 
@@ -78,7 +90,14 @@ class TensorBatch(Batch):
         super().__init__(members)
         self._programs = [program_of(member.part.formula) for member in members]
 
-    def run(self, gradients: list[Tensor | None], addresses: list[int], rates: list[float]) -> None:
+    def run(
+        self,
+        gradients: list[Tensor | None],
+        addresses: list[int],
+        rates: list[float],
+        scale: Tensor | None = None,
+        skip: Tensor | None = None,
+    ) -> None:
         device = self.members[0].parameter.device
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("step() cannot be captured in a CUDA graph. Call it outside the graph.")
@@ -91,19 +110,26 @@ class TensorBatch(Batch):
             first = next(iter(rows))
             program, lr = self._programs[first], rates[self.members[first].part.group]
             numbers, clock = program.advance(self.constants[first], self.clocks[first], lr)
-            self.apply(program, numbers, list(rows.values()))
+            self.apply(program, numbers, list(rows.values()), scale, skip)
             self.clocks[list(rows), : len(clock)] = clock
 
-    def apply(self, program: Program, numbers: list[float], rows: list[Row]) -> None:
-        interpret(program, numbers, rows)
+    def apply(
+        self, program: Program, numbers: list[float], rows: list[Row], scale: Tensor | None, skip: Tensor | None
+    ) -> None:
+        interpret(program, numbers, rows, scale, skip)
 
 
 @torch.no_grad()
-def interpret(program: Program, numbers: list[float], rows: list[Row]) -> None:
+def interpret(
+    program: Program, numbers: list[float], rows: list[Row], scale: Tensor | None = None, skip: Tensor | None = None
+) -> None:
     """Update these rows of one dtype in place. As in torch, a complex number is two real ones."""
-    with torch._C._DisableAutocast():
+    with without_autocast(rows[0][0].device):
         for chunk in _chunks(rows):
-            _interpret(program, numbers, [[torch.view_as_real(t) if t.is_complex() else t for t in r] for r in chunk])
+            reals = [[torch.view_as_real(t) if t.is_complex() else t for t in row] for row in chunk]
+            if scale is not None:
+                reals = [[w, g.to(precision_of(g)) * scale, *slots] for w, g, *slots in reals]
+            _interpret(program, numbers, reals, skip)
 
 
 def _chunks(rows: list[Row]) -> Iterator[list[Row]]:
@@ -115,7 +141,7 @@ def _chunks(rows: list[Row]) -> Iterator[list[Row]]:
             start, size = stop, 0
 
 
-def _interpret(program: Program, numbers: list[float], rows: list[Row]) -> None:
+def _interpret(program: Program, numbers: list[float], rows: Sequence[Row], skip: Tensor | None) -> None:
     nodes, real = program.formula.nodes, precision_of(rows[0][0])
     inputs = {node: [row[place].to(real) for row in rows] for node, place in program.arrays.items()}
     values: dict[int, Any] = dict(zip(program.numbers, numbers, strict=True)) | inputs
@@ -151,4 +177,4 @@ def _interpret(program: Program, numbers: list[float], rows: list[Row]) -> None:
             results[place] = [tensor.clone() for tensor in tensors]
     for place, tensors in results.items():
         for row, tensor in zip(rows, tensors, strict=True):
-            row[place].copy_(tensor)
+            row[place].copy_(tensor if skip is None else torch.where(skip == 0, tensor, row[place]))

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from downslope.formula.symbols import Shape
-from downslope.formula.tracing import Formula
 from downslope.rules import RULES, Rule
-from downslope.torch.groups import Group
+from downslope.stepping.options import Options
+from downslope.stepping.routine import Routine
+from downslope.torch.settings.groups import Group, Kind
 
 _PROBES = (0.25, 0.375)
 
@@ -19,14 +19,18 @@ class CyclingGroup(Group):
     Two traces tell which. That proves nothing of a rule that branches on μ, so users' rules are always traced.
     """
 
-    def __init__(self, rule: Rule, group: Mapping[str, Any]) -> None:
-        super().__init__(rule, group)
+    def __init__(self, rule: Rule, options: Options, group: Mapping[str, Any]) -> None:
+        super().__init__(rule, options, group)
         self._momentum: float | None = None
-        self._lines: dict[Shape, tuple[Formula, np.ndarray, np.ndarray] | None] = {}
+        self._lines: dict[Kind, tuple[Routine, np.ndarray, np.ndarray] | None] = {}
 
     def cycle(self) -> bool:
         """Take up the group's momentum, if it is all that has changed."""
-        if type(self._rule) not in RULES.values() or not self._values.keys() & {"betas", "momentum"}:
+        if (
+            type(self.rule) not in RULES.values()
+            or len(self._group) != self._size
+            or not self._values.keys() & {"betas", "momentum"}
+        ):
             return False
         values = self._read()
         momentum = values["betas"][0] if "betas" in values else values["momentum"]
@@ -35,25 +39,26 @@ class CyclingGroup(Group):
         self._values, self._momentum = values, momentum
         return True
 
-    def formula_for(self, shape: Shape) -> tuple[Formula, Any]:
+    def routine_for(self, kind: Kind) -> Routine:
         if self._momentum is None:
-            return super().formula_for(shape)
-        if shape not in self._lines:
-            self._lines[shape] = self._line(shape)
-        if (line := self._lines[shape]) is None:
-            return Group(self._rule, self._values).formula_for(shape)
-        formula, offsets, slopes = line
-        return formula, offsets + slopes * self._momentum
+            return super().routine_for(kind)
+        if kind not in self._lines:
+            self._lines[kind] = self._line(kind)
+        if (line := self._lines[kind]) is None:
+            return Group(self.rule, self._options, self._values).routine_for(kind)
+        routine, offsets, slopes = line
+        return Routine(routine.rule, routine.formula, offsets + slopes * self._momentum)
 
-    def _line(self, shape: Shape) -> tuple[Formula, np.ndarray, np.ndarray] | None:
-        probes = (Group(self._rule, _with_momentum(self._values, probe)) for probe in _PROBES)
-        (formula, low), (_, high) = (probe.formula_for(shape) for probe in probes)
+    def _line(self, kind: Kind) -> tuple[Routine, Any, Any] | None:
+        probes = (Group(self.rule, self._options, _with_momentum(self._values, probe)) for probe in _PROBES)
+        routine, other = (probe.routine_for(kind) for probe in probes)
+        low, high = routine.constants, other.constants
         moving = {_PROBES: (0, 1), (1 - _PROBES[0], 1 - _PROBES[1]): (1, -1)}
         lines = [(a, 0) if a == b else moving.get((a, b)) for a, b in zip(low, high, strict=True)]
         if None in lines:
             return None
         offsets, slopes = np.array(lines, float).reshape(-1, 2).T
-        return formula, offsets, slopes
+        return routine, offsets, slopes
 
 
 def _with_momentum(values: dict[str, Any], momentum: float) -> dict[str, Any]:

@@ -1,13 +1,6 @@
 """How tensors lie in memory."""
 
-from functools import partial
-
 from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
-
-# `layouts_of(*tensors).check(*others)` compares types, dtypes, devices, shapes and strides in one call, which is
-# several times as fast as asking each tensor.
-layouts_of = partial(TensorGuards, dynamic_dims_sizes=None, dynamic_dims_strides=None)
 
 
 def is_plain(tensor: Tensor) -> bool:

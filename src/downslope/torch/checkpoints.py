@@ -1,0 +1,147 @@
+"""What goes into a checkpoint, and whether one fits."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from downslope.rules import RULES, Adam, AdamW, Rule
+from downslope.settings import NonNegative, require
+from downslope.stepping.modes import TRAINING_WEIGHTS
+from downslope.stepping.options import Options
+from downslope.stepping.routine import Routine
+from downslope.stepping.saving import complete
+from downslope.torch import shards
+from downslope.torch.settings.groups import UNSUPPORTED, Group, Groups, rule_of
+from downslope.torch.settings.keys import FLAGS, default_values, peer_keys, peer_of, plain, require_known_keys
+from downslope.torch.state import States, slot_copy
+
+_DECOUPLED = "decoupled_weight_decay"
+_KNOWN_STATE = {name for rule in RULES.values() for name in (*rule().slots, *rule().scalars)}
+
+
+class Loaded(NamedTuple):
+    """A checkpoint that fits."""
+
+    groups: Groups  # completed
+    states: States  # copied, and by parameter
+    set_aside: dict[Tensor, Tensor]  # the training weights, if it was saved while evaluating
+
+
+def completed_checkpoint(
+    rule: Rule, groups: Groups, packed: dict[str, Any], set_aside: Mapping[Tensor, Tensor]
+) -> dict[str, Any]:
+    """Add to what torch has packed: the names of the rules, and any training weights that are set aside."""
+    for group, saved in zip(groups, packed["param_groups"], strict=True):
+        own = rule_of(group, rule)
+        if "rule" in saved:
+            saved["rule"] = own.name
+        for parameter, key in zip(group["params"], saved["params"], strict=True):
+            state = packed["state"].get(key, {})
+            if parameter in set_aside:
+                # A distributed checkpoint loads only the keys that it is asked for, so the count gives this away too.
+                packed["state"][key] = state | {TRAINING_WEIGHTS: set_aside[parameter], "step": -state["step"]}
+            elif _has_needless_count(own, group, state):
+                packed["state"][key] = {"momentum_buffer": state["momentum_buffer"]}
+    return packed | {"rules": [rule_of(group, rule).name for group in groups]}
+
+
+def _has_needless_count(rule: Rule, group: dict[str, Any], state: dict[str, Any]) -> bool:
+    """An unused state is what a distributed checkpoint is loaded into, and torch's SGD and Muon save no count."""
+    unused = state.keys() == {"step", "momentum_buffer"} and not state["step"]
+    return unused and peer_of(type(rule)) is not None and not group.get("dampening")
+
+
+def checked_checkpoint(rule: Rule, options: Options, groups: Groups, checkpoint: Mapping[str, Any]) -> Loaded:
+    """Return what a checkpoint holds, or raise a ValueError."""
+    with complete("optimizer checkpoint"):
+        saved_groups, states = checkpoint["param_groups"], dict(checkpoint["state"])
+        sizes, saved_sizes = ([len(group["params"]) for group in side] for side in (groups, saved_groups))
+        if sizes != saved_sizes:
+            raise ValueError(f"The checkpoint has groups of {saved_sizes} parameters, but the optimizer of {sizes}.")
+        names = checkpoint.get("rules", [None] * len(groups))
+        completed = [_checked_group(rule, *row) for row in zip(groups, saved_groups, names, strict=True)]
+        loaded, set_aside = {}, {}
+        for group, saved in zip(groups, completed, strict=True):
+            settings = Group(rule, options, saved)
+            for (p, kind), key in zip(settings.kinds(group["params"]), saved["params"], strict=True):
+                if state := {name: value for name, value in states.pop(key, {}).items() if not _is_blank(value)}:
+                    if (weights := _take_training_weights(p, state, key)) is not None:
+                        set_aside[p] = weights
+                    loaded[p] = _checked_state(p, settings.routine_for(kind), state, key)
+    return Loaded(completed, loaded | states, set_aside)
+
+
+def _is_blank(value: Any) -> bool:
+    """How torch's SGD, and a flattened distributed checkpoint, say that there is nothing."""
+    return value is None or (isinstance(value, dict) and not value)
+
+
+def _checked_group(rule: Rule, group: dict[str, Any], saved: dict[str, Any], name: str | None) -> dict[str, Any]:
+    rule = rule_of(group, rule)
+    _require_same_rule(rule, group, saved, saved.get("rule", name))
+    require(NonNegative, lr=plain(saved["lr"]))
+    if saved.get("param_names", group.get("param_names")) != group.get("param_names", saved.get("param_names")):
+        raise ValueError("The checkpoint's parameters have other names, or are in another order.")
+    if ("updates" in saved) != ("updates" in group):
+        side = "checkpoint" if "updates" in saved else "optimizer"
+        raise ValueError(f"Only the {side} has a schedule as its lr. Make the optimizer as it was when saved.")
+
+    usual = default_values(type(rule))
+    completed = {key: usual[key] for key in group if key in usual} | saved
+    completed |= {key: False for key in UNSUPPORTED if key in completed}
+    if type(rule) is AdamW and (name or "adam") == "adam":  # as in torch, it stays itself
+        completed[_DECOUPLED] = rule.decoupled_weight_decay
+    completed.pop("rule", None)
+    return completed | ({"rule": rule} if "rule" in group else {})
+
+
+def _require_same_rule(rule: Rule, group: dict[str, Any], saved: dict[str, Any], name: str | None) -> None:
+    """torch's checkpoints, and distributed ones, do not name their rule. Their settings give it away."""
+    kind = type(rule)
+    if name not in (None, rule.name) and (name, kind) != ("adam", AdamW):
+        raise ValueError(f"The checkpoint is from the rule {name}, not {rule.name}.")
+    for key in rule.settings():
+        # A flag may be newer than the checkpoint, or an addition of ours to torch's rule.
+        is_addition = key not in peer_keys(kind) and (peer_of(kind) or isinstance(group.get(key), bool))
+        if key in group and key not in saved and key not in (_DECOUPLED, *FLAGS) and not is_addition:
+            raise ValueError(f"The checkpoint has no setting {key!r}, so it is not from {kind.__name__}.")
+    try:
+        require_known_keys(rule, saved)
+    except ValueError as error:
+        raise ValueError(f"The checkpoint is not from {kind.__name__}. {error}") from None
+    if kind is Adam and name is None and saved.get(_DECOUPLED) and not group.get(_DECOUPLED):
+        raise ValueError(f"The checkpoint has {_DECOUPLED}=True, as AdamW's do. Use AdamW, or give Adam that setting.")
+
+
+def _take_training_weights(parameter: Tensor, state: dict[str, Any], key: Any) -> Tensor | None:
+    weights, step = state.pop(TRAINING_WEIGHTS, None), float(state.get("step", 0))
+    if weights is None:
+        if step < 0:
+            raise ValueError(
+                "The checkpoint was saved while evaluating, but its training weights were not read. Call the "
+                "optimizer's eval() before getting the state to load it into, and train() after loading."
+            )
+        return None
+    if weights.shape != parameter.shape:
+        raise ValueError(f"The saved training weights of parameter {key!r} have shape {tuple(weights.shape)}.")
+    state["step"] = abs(step)
+    return torch.empty_like(parameter).copy_(shards.spread_like(parameter, weights.detach()))
+
+
+def _checked_state(parameter: Tensor, routine: Routine, state: dict[str, Any], key: Any) -> dict[str, Any]:
+    # Users keep notes of their own in the state, and a setting may have been turned off since a slot was made.
+    shape, rule = tuple(parameter.shape), routine.rule
+    declared = (*rule.rule.slots, *rule.rule.scalars)
+    known = {name: state[name] for name in state if name in _KNOWN_STATE or name in (*rule.slots, *rule.scalars)}
+    used = {*routine.slot_shapes(shape), *routine.clock_names}
+    if problem := routine.mismatch(shape, known, optional=("master_weights", *set(declared) - used)):
+        raise ValueError(f"The saved state of parameter {key!r} does not fit {rule.name}: {problem}.")
+    state = {"step": 1} | state  # torch's SGD and Muon keep no count, and their state means that they have begun
+    for name, value in state.items():
+        if name in routine.clock_names:
+            state[name] = torch.tensor(float(value), dtype=torch.float64, device="cpu")
+        elif name in known:
+            state[name] = slot_copy(parameter, torch.as_tensor(value))
+    return state

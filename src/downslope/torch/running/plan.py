@@ -1,0 +1,223 @@
+"""Who updates which parameter, worked out once and kept for as long as nothing moves.
+
+Kernels are handed bare addresses, and between two steps a user may replace, cast, move or reshape any tensor.
+So each step first checks that the plan still describes the optimizer, and otherwise a new one is made.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from operator import is_
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from downslope.kernels.updates.updater import Part
+from downslope.rules import Rule
+from downslope.stepping.interrupts import signals_held
+from downslope.stepping.options import Options
+from downslope.stepping.routine import Routine
+from downslope.stepping.sparsity import leaves_alone
+from downslope.torch import shards
+from downslope.torch.backends.choosing import batched
+from downslope.torch.backends.cpu import CpuBatch
+from downslope.torch.backends.tensors import Batch, Member
+from downslope.torch.private import layouts_of
+from downslope.torch.running.gradients import Gradients, conformed, require_shape
+from downslope.torch.running.scaling import clipped
+from downslope.torch.running.stand_ins import GatheredBatch, Rows, standing_in
+from downslope.torch.settings.cycling import CyclingGroup
+from downslope.torch.settings.groups import Groups, Kind, named_parameters
+from downslope.torch.state import States, prepare_slots, share_clock, state_names
+
+_STORAGE = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
+
+
+class _Task(NamedTuple):
+    parameter: Tensor
+    kind: Kind
+    routine: Routine
+    member: Member  # the parameter, or its local shard
+
+
+class Plan:
+    """The batches that update every parameter that has, or has had, a gradient."""
+
+    @torch.no_grad()
+    def __init__(self, rule: Rule, options: Options, groups: Groups, states: States) -> None:
+        _require_usable(groups)
+        self._rule, self._options, self._states = rule, options, states
+        self._groups = [CyclingGroup(rule, options, group) for group in groups]
+        self._idle = {p for group in groups for p in group["params"] if p.grad is None and not states.get(p)}
+        tasks = {task.member.parameter: task for i, group in enumerate(groups) for task in self._tasks_of(i, group)}
+
+        self._batches: list[tuple[Batch, slice]] = []
+        self._tasks: list[_Task] = []
+        # For each group, and each kind and formula in it, the rows of each batch that take its constants.
+        self._takers: list[dict[Any, dict[Batch, list[int]]]] = [{} for _ in groups]
+        for batch in _batches([task.member for task in tasks.values()]):
+            self._enrol(batch, [tasks[member.parameter] for member in batch.members])
+        self._parameters = [task.parameter for task in self._tasks]
+        self._gradients = Gradients(self._parameters, [task.member.parameter for task in self._tasks])
+        self._sharded = any(map(shards.is_sharded, self._parameters))
+        self._rows: dict[int, Rows] = {}
+        self._steps = 0
+
+        kept = {task.parameter: state_names(task.routine) for task in self._tasks}
+        self._listing, self._kept = _listing(groups, states), [kept.get(key, ()) for key in states]
+        tensors = self._tensors()
+        self._layouts, self._addresses = layouts_of(*tensors), list(map(Tensor.data_ptr, tensors))
+
+        # The usual case on a CPU is one compiled call, which also clips, and which no interrupt can split.
+        batch = self._batches[0][0] if len(self._batches) == 1 and not (self._sharded and options.clip_norm) else None
+        self._only = batch if isinstance(batch, CpuBatch) else None
+
+    def _tasks_of(self, index: int, group: dict[str, Any]) -> Iterator[_Task]:
+        routine_for = functools.cache(self._groups[index].routine_for)
+        for p, kind in self._groups[index].kinds(group["params"]):
+            if p in self._idle:
+                continue
+            routine = routine_for(kind)
+            formula = routine.formula
+            if formula.shape is not None and p.is_complex():
+                raise TypeError(f"The rule {routine.rule.name} works on whole arrays, which cannot be complex.")
+            if formula.slots:
+                prepare_slots(p, routine, self._states[p])
+            member = Member(p, self._states, Part(formula, routine.constants, kind.storage, p.numel(), index))
+            if shards.is_sharded(p) and formula.shape is None:
+                member = standing_in(member, shards.local(p), list(map(shards.local, member.slots)))
+            yield _Task(p, kind, routine, member)
+
+    def _enrol(self, batch: Batch, tasks: list[_Task]) -> None:
+        self._batches.append((batch, slice(len(self._tasks), len(self._tasks) + len(tasks))))
+        self._tasks += tasks
+        for row, (p, kind, routine, member) in enumerate(tasks):
+            self._takers[member.part.group].setdefault((kind, routine.formula), defaultdict(list))[batch].append(row)
+            if state_names(routine):
+                share_clock(routine, self._states[p], batch.clocks[row])
+
+    def _tensors(self) -> list[Tensor]:
+        """All that a step writes to. They are looked up afresh, so that the plan keeps no old memory alive."""
+        entries = zip(self._states.values(), self._kept, strict=True)
+        tensors = self._parameters + [state[name] for state, names in entries for name in names]
+        if not self._sharded:
+            return tensors
+        with torch.no_grad():
+            return list(map(shards.local, tensors))
+
+    def follows(self, groups: Groups, states: States) -> bool:
+        """Take up any change of settings, and return whether the plan is still good."""
+        listing = _listing(groups, states)
+        if len(listing) != len(self._listing) or not all(map(is_, listing, self._listing)):
+            return False
+        try:
+            tensors = self._tensors()
+        except KeyError:
+            return False
+        if not self._layouts.check(*tensors) or list(map(Tensor.data_ptr, tensors)) != self._addresses:
+            return False
+        for parameter in self._idle:
+            if parameter.grad is not None:
+                return False
+        for index, settings in enumerate(self._groups):
+            if not settings.is_current() and not self._retune(index, groups[index]):
+                return False
+        return True
+
+    def _retune(self, index: int, group: dict[str, Any]) -> bool:
+        """Pass on a group's new constants, such as a cycled momentum, unless its arithmetic has changed too."""
+        settings = self._groups[index]
+        if not settings.cycle():
+            settings = CyclingGroup(self._rule, self._options, group)
+            if settings.auxiliary != self._groups[index].auxiliary:
+                return False
+        for (kind, formula), takers in self._takers[index].items():
+            routine = settings.routine_for(kind)
+            if routine.formula != formula:
+                return False
+            for batch, rows in takers.items():
+                batch.constants[rows, : len(routine.constants)] = routine.constants
+        self._groups[index] = settings
+        return True
+
+    @property
+    def steps(self) -> int:
+        """A count that moves exactly when an update has been made."""
+        return self._steps + (self._only.updater.job.steps if self._only else 0)
+
+    def clock_restorer(self) -> Callable[[], None]:
+        """Return a function that sets every clock back to where it is now."""
+        copies = [(batch.clocks, batch.clocks.copy()) for batch, _ in self._batches]
+
+        def restore() -> None:
+            for clocks, copy in copies:
+                clocks[:] = copy
+
+        return restore
+
+    def run(self, rates: list[float], scale: Tensor | None = None, skip: Tensor | None = None) -> None:
+        """Update the parameters that have gradients, at a rate for each group. See `Batch.run` for the rest."""
+        gradients, addresses, changed, sparse = self._gradients.read()
+        torch.autograd.graph.increment_version(changed)
+        if self._only:
+            at_once = not sparse and scale is None and skip is None
+            if self._options.clip_norm:
+                self._only.updater.job.clip_norm = self._options.clip_norm if at_once else 0
+            if at_once:
+                self._only.run(gradients, addresses, rates)
+                return
+        by_rows = self._take_sparse(sparse, gradients, addresses)
+        if self._options.clip_norm and changed:
+            scale = clipped(scale, changed, self._options.clip_norm)
+        with signals_held():
+            for batch, rows in self._batches:
+                batch.run(gradients[rows], addresses[rows], rates, *_beside(batch.members[0].parameter, scale, skip))
+            for index, gradient in by_rows.items():
+                self._rows[index].run(gradient, rates, *_beside(gradient, scale, skip))
+            self._steps += 1
+
+    def _take_sparse(self, sparse: list[int], gradients: list[Any], addresses: list[int]) -> dict[int, Tensor]:
+        """Take out the sparse gradients whose other rows the rule would leave alone, and make the rest dense."""
+        by_rows = {}
+        for index in sparse:
+            gradient, p = gradients[index], self._parameters[index]
+            batch, rows = next(pair for pair in self._batches if index < pair[1].stop)
+            row, routine = index - rows.start, self._tasks[index].routine
+            require_shape(p, gradient)
+            constants, first = tuple(batch.constants[row].tolist()), not batch.clocks[row, 0]
+            if gradient.is_sparse and gradient.sparse_dim() == 1 and leaves_alone(routine.formula, constants, first):
+                if index not in self._rows:
+                    self._rows[index] = Rows(batch, row)
+                by_rows[index], gradients[index] = gradient.detach().coalesce(), None
+            else:
+                gradients[index] = conformed(p, gradient)
+                addresses[index] = gradients[index].data_ptr()
+        return by_rows
+
+
+def _batches(members: list[Member]) -> list[Batch]:
+    gathered: list[Batch] = [GatheredBatch([member]) for member in members if shards.is_sharded(member.parameter)]
+    return batched([member for member in members if not shards.is_sharded(member.parameter)]) + gathered
+
+
+def _beside(tensor: Tensor, *numbers: Tensor | None) -> list[Tensor | None]:
+    return [None if number is None else number.to(tensor.device) for number in numbers]
+
+
+def _require_usable(groups: Groups) -> None:
+    seen: set[Tensor] = set()
+    for name, p in named_parameters(groups):
+        if p in seen:
+            raise ValueError(f"Parameter {name} is listed twice. List it once.")
+        if p.grad is not None and (p.layout != torch.strided or p.dtype.to_real() not in _STORAGE):
+            raise TypeError(f"Parameter {name} must be dense, of 16 to 64-bit floats, but is {p.layout}, {p.dtype}.")
+        seen.add(p)
+
+
+def _listing(groups: Groups, states: States) -> list[Any]:
+    """The state and its keys; then each group, followed by its parameters."""
+    listing = [states, *states]
+    for group in groups:
+        listing += (group, *group["params"])
+    return listing

@@ -1,0 +1,114 @@
+"""From one of torch's parameter groups, a dict that anyone may edit between steps, to routines."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from downslope.formula.symbols import Node, Shape
+from downslope.formula.tracing import Formula
+from downslope.rules import Rule, named
+from downslope.settings import NonNegative, require
+from downslope.stepping.options import Options
+from downslope.stepping.routine import Routine, Routines
+from downslope.stepping.stepper import require_rule
+from downslope.torch.settings.keys import FLAGS, group_defaults, holds_tensor, plain, require_known_keys
+from downslope.torch.state import storage_of
+
+Groups = Sequence[dict[str, Any]]
+
+UNSUPPORTED = {
+    "capturable": "steps are counted on the host, so a CUDA graph would repeat one of them",
+    "differentiable": "autograd cannot see into a compiled step",
+}
+
+
+class Kind(NamedTuple):
+    """All that a parameter's routine depends on, besides its group."""
+
+    shape: Shape
+    storage: str
+    auxiliary: bool
+
+
+class Group:
+    """A parameter group's settings as they are now, but for its rate."""
+
+    def __init__(self, rule: Rule, options: Options, group: Mapping[str, Any]) -> None:
+        rule = rule_of(group, rule)
+        require_known_keys(rule, group)
+        self._group, self._size, self._options = group, len(group), options
+        watched = (*rule.settings(), "maximize", *UNSUPPORTED, "rule", "auxiliary")
+        self._names = [name for name in watched if name in group and name != "lr"]
+        self._values = values = self._read()
+        for option, reason in UNSUPPORTED.items():
+            if values.get(option):
+                raise ValueError(f"{option}=True is not supported: {reason}. Use torch.optim for this.")
+        self.rule = rule.replace(**{name: values[name] for name in rule.settings() if name in values.keys() - FLAGS})
+        self.auxiliary = frozenset(values.get("auxiliary", ()))  # positions among the parameters
+        self._routines = Routines()
+
+    def is_current(self) -> bool:
+        if len(self._group) != self._size:
+            return False
+        return self._values.items() <= self._group.items() or self._read() == self._values
+
+    def _read(self) -> dict[str, Any]:
+        return {name: plain(self._group.get(name)) for name in self._names}
+
+    def kinds(self, parameters: Sequence[Tensor]) -> Iterator[tuple[Tensor, Kind]]:
+        """Each of the group's parameters, with its kind."""
+        for position, p in enumerate(parameters):
+            yield p, Kind(tuple(p.shape), storage_of(p.dtype), position in self.auxiliary)
+
+    def routine_for(self, kind: Kind) -> Routine:
+        """Rules lay matrices out (in, out), so they see torch's axes in reverse. The formula is as torch has them."""
+        rule, shape = self.rule, kind.shape[::-1]
+        if "auxiliary" in self._values:
+            rule = rule.auxiliary() if kind.auxiliary else rule.for_hidden_layers()
+        extended = self._options.extend(rule, shape, kind.storage, bool(self._values.get("maximize")))
+        routine = self._routines.of(extended, shape)
+        return routine if routine.formula.shape is None else routine._replace(formula=_transposed(routine.formula))
+
+
+def rule_of(group: Mapping[str, Any], rule: Rule) -> Rule:
+    """The group's own rule, or else the optimizer's."""
+    own = group.get("rule", rule)
+    require_rule(own)
+    return own
+
+
+def completed_group(given: dict[str, Any], rule: Rule, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a new group with all its settings. One that follows a schedule counts its "updates"."""
+    group = dict(given)
+    if isinstance(group.get("rule"), str):
+        group["rule"] = named(group["rule"]).replace(lr=rule.lr)
+    if "rule" in group:
+        rule = rule_of(group, rule)
+        defaults = group_defaults(rule, {name: defaults.get(name, usual) for name, usual in FLAGS.items()})
+    if callable(group.get("lr")):  # a checkpoint can hold no function, so this goes where it is left out
+        group["rule"] = rule = rule.replace(lr=group.pop("lr"))
+    if "lr" in group:
+        require(NonNegative, lr=plain(group["lr"]))
+    elif callable(rule.lr):
+        group |= {"updates": 0, "lr": float(rule.lr(0))}
+    group |= {name: plain(group[name]) for name in rule.settings() if name in group and not holds_tensor(group[name])}
+    return dict(defaults) | group
+
+
+def named_parameters(groups: Groups) -> Iterator[tuple[str, Tensor]]:
+    """Each parameter, with what to call it in a message."""
+    for index, group in enumerate(groups):
+        for position, parameter in enumerate(group["params"]):
+            names = group.get("param_names", ())
+            yield repr(names[position]) if position < len(names) else f"{position} of group {index}", parameter
+
+
+@functools.cache
+def _transposed(formula: Formula) -> Formula:
+    """The same update for arrays stored with their axes reversed. No data need move, since (A B)ᵀ = Bᵀ Aᵀ."""
+    nodes = tuple(
+        Node(op, args[::-1] if op == "matmul" else args, shape and shape[::-1]) for op, args, shape in formula.nodes
+    )
+    return formula._replace(nodes=nodes, shape=formula.shape and formula.shape[::-1])

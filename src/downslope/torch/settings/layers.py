@@ -1,0 +1,56 @@
+"""Tells a model's hidden layers from its embeddings and its head, which rules for matrices leave to another."""
+
+import re
+from typing import Any
+
+from torch import Tensor, nn
+
+from downslope.rules import Rule
+
+_HEAD = re.compile(r"(.*_)?(head|classifier)s?")
+_LEARNED_INPUT = re.compile(r"emb|pos(_|ition|$)|token")  # a bare parameter, such as `pos_embed` or `cls_token`
+
+
+def group_of(model: nn.Module, rule: Rule) -> dict[str, Any]:
+    """Return one group of all the parameters. Its "auxiliary" are the positions of those for `rule.auxiliary()`."""
+    group: dict[str, Any] = {"params": list(model.named_parameters())}
+    if rule.auxiliary() is not rule:
+        outer = _embeddings(model) | {p for head in _heads(model) for p in head.parameters()}
+        group["auxiliary"] = tuple(i for i, p in enumerate(model.parameters()) if p in outer or p.ndim < 2)
+    return group
+
+
+def _embeddings(model: nn.Module) -> set[Tensor]:
+    found: set[Tensor] = set()
+    for module in model.modules():
+        is_table = isinstance(module, nn.Embedding | nn.EmbeddingBag)
+        found |= {p for name, p in module.named_parameters(recurse=False) if is_table or _LEARNED_INPUT.search(name)}
+    return found
+
+
+def _heads(model: nn.Module) -> list[nn.Module]:
+    """The layers that the model says are its output, as those of transformers do, or names so; or else its last."""
+    declared = [module.get_output_embeddings() for module in model.modules() if _declares_output(module)]
+    if heads := [module for module in declared if module is not None]:
+        return heads
+    named: list[nn.Module] = []
+    for path, module in model.named_modules():
+        if _HEAD.fullmatch(path.rpartition(".")[2]) and not _is_attention(path):
+            named += module if isinstance(module, nn.ModuleList) else [module]
+    last_layers = [layers[-1] for layers in map(_layers, named) if layers]
+    return last_layers or _layers(model)[-1:]
+
+
+def _declares_output(module: Any) -> bool:
+    return hasattr(type(module), "get_output_embeddings")
+
+
+def _is_attention(path: str) -> bool:
+    """Attention has heads too, but they lie inside one of a numbered stack of blocks."""
+    return any(part.isdigit() for part in path.split(".")[1:])
+
+
+def _layers(model: nn.Module) -> list[nn.Module]:
+    """Those that hold a matrix or a kernel of their own, and are not embeddings."""
+    embeddings = _embeddings(model)
+    return [m for m in model.modules() if any(p.ndim > 1 and p not in embeddings for p in m.parameters(recurse=False))]
