@@ -13,6 +13,7 @@ from downslope.rules import Rule
 from downslope.stepping.interrupts import signals_held
 from downslope.stepping.modes import Modes
 from downslope.stepping.options import Options
+from downslope.stepping.routine import Routine
 from downslope.stepping.stepper import require_rule
 from downslope.torch import private, shards
 from downslope.torch.checkpoints import Loaded, checked_checkpoint, completed_checkpoint
@@ -171,9 +172,9 @@ class Optimizer(Modes, private.TakesScaling, torch.optim.Optimizer):
             doubt, self._doubt = self._doubt, None
             doubt.resolve()
 
-    def _averaging(self) -> dict[Tensor, Any]:
+    def _averaging(self) -> dict[Tensor, Routine]:
         """The routines of the parameters that have begun to keep an average."""
-        routines = {}
+        routines: dict[Tensor, Routine] = {}
         for group in self.param_groups:
             settings = Group(self.rule, self._options, group)
             routines |= {

@@ -95,7 +95,7 @@ def parallel_for() -> int:
     """The address of `at::parallel_for`, which torch's C interface has exported since 2.10; or else 0."""
     for path in (Path(torch.__file__).parent / "lib").glob("*torch_cpu.*"):
         if path.suffix in (".so", ".dylib", ".dll"):
-            function = getattr(ctypes.CDLL(str(path)), "torch_parallel_for", None)
+            function: Any = getattr(ctypes.CDLL(str(path)), "torch_parallel_for", None)
             return ctypes.cast(function, ctypes.c_void_p).value or 0
     return 0
 

@@ -37,7 +37,7 @@ class CpuBatch(Batch):
                 updater.borrow_threads(parallel_for(), self._threads)
             else:
                 updater.use_team(team_for(min(self._threads, updater.useful_threads), 1))
-        updater.job.scale = 1.0 if scale is None else scale.numpy()
+        updater.job.scale = 1.0 if scale is None else float(scale.numpy())
         self._gradients[:] = addresses
         updater.rates[:] = rates[: len(updater.rates)]
         updater.run()

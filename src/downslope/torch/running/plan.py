@@ -70,8 +70,8 @@ class Plan:
         self._layouts, self._addresses = layouts_of(*tensors), list(map(Tensor.data_ptr, tensors))
 
         # The usual case on a CPU is one compiled call, which also clips, and which no interrupt can split.
-        batch = self._batches[0][0] if len(self._batches) == 1 and not (self._sharded and options.clip_norm) else None
-        self._only = batch if isinstance(batch, CpuBatch) else None
+        only = self._batches[0][0] if len(self._batches) == 1 and not (self._sharded and options.clip_norm) else None
+        self._only = only if isinstance(only, CpuBatch) else None
 
     def _tasks_of(self, index: int, group: dict[str, Any]) -> Iterator[_Task]:
         routine_for = functools.cache(self._groups[index].routine_for)

@@ -30,9 +30,12 @@ def peer_of(kind: type[Rule]) -> Any:
     return _PEERS.get(kind.__name__.lower()) if kind in RULES.values() else None
 
 
-@functools.cache
 def peer_keys(kind: type[Rule]) -> frozenset[str]:
-    peer = peer_of(kind)
+    return _keys_of(peer_of(kind))
+
+
+@functools.cache
+def _keys_of(peer: Any) -> frozenset[str]:
     return frozenset(peer([torch.zeros(1, 1, device="cpu")]).defaults if peer else ())
 
 

@@ -30,22 +30,19 @@ def _embeddings(model: nn.Module) -> set[Tensor]:
 
 def _heads(model: nn.Module) -> list[nn.Module]:
     """The layers that the model says are its output, as those of transformers do, or names so; or else its last."""
-    declared = [module.get_output_embeddings() for module in model.modules() if _declares_output(module)]
+    modules: list[Any] = list(model.modules())
+    declared = [m.get_output_embeddings() for m in modules if hasattr(type(m), "get_output_embeddings")]
     if heads := [module for module in declared if module is not None]:
         return heads
     named: list[nn.Module] = []
     for path, module in model.named_modules():
-        if _HEAD.fullmatch(path.rpartition(".")[2]) and not _is_attention(path):
+        if _HEAD.fullmatch(path.rpartition(".")[2]) and not _is_in_block(path):
             named += module if isinstance(module, nn.ModuleList) else [module]
     last_layers = [layers[-1] for layers in map(_layers, named) if layers]
     return last_layers or _layers(model)[-1:]
 
 
-def _declares_output(module: Any) -> bool:
-    return hasattr(type(module), "get_output_embeddings")
-
-
-def _is_attention(path: str) -> bool:
+def _is_in_block(path: str) -> bool:
     """Attention has heads too, but they lie inside one of a numbered stack of blocks."""
     return any(part.isdigit() for part in path.split(".")[1:])
 
