@@ -1,0 +1,39 @@
+"""Where a first look for a setting's best value goes next. Only the order of the losses counts."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+# The loss at some positions on one axis, with all else equal. It is infinite where a run diverged.
+Line = Mapping[float, float]
+
+
+def best_of(line: Line, usual: float) -> float:
+    """Return the position of the lowest loss: among equals the most usual one, and if all diverged the lowest."""
+    if min(line.values()) == math.inf:
+        return min(line)
+    return min(line, key=lambda position: (line[position], abs(position - usual)))
+
+
+def beside_best(line: Line, scan: Sequence[float], step: float, low: float, high: float) -> list[float]:
+    """Step outwards while the best trial is at an edge, then close any wide space beside it.
+
+    `scan` holds the positions that were tried first, the most usual one leading. An empty list ends the look.
+    """
+    tried, best = sorted(line), best_of(line, scan[0])
+    stride = abs(scan[1] - scan[0]) * 2 ** max(0, len(line) - len(scan) - 1)
+    flat = len(set(line.values())) == 1 and line[best] < math.inf
+    outwards = []
+    if flat or best == tried[0]:
+        outwards.append(max(tried[0] - stride, low))
+    if flat or best == tried[-1]:
+        outwards.append(min(tried[-1] + stride, high))
+    if outwards := [position for position in outwards if position not in line]:
+        return outwards
+    place = tried.index(best)
+    neighbours = [other for other in tried[max(place - 1, 0) : place + 2] if abs(other - best) > 1.5 * step]
+    return [(best + other) / 2 for other in sorted(neighbours, key=line.__getitem__)[:1]]
+
+
+def rounded(value: float) -> float:
+    """Three digits are plenty, and what is reported is then exactly what was run."""
+    return float(f"{value:.3g}")
