@@ -17,7 +17,6 @@ from downslope.arrays.checks import (
 from downslope.arrays.complex_parts import as_real, like
 from downslope.arrays.trees import gradient_reader, places, rebuild
 from downslope.kernels.updates.ndarrays import IRREGULAR, ArrayUpdater
-from downslope.kernels.updates.updater import TOO_LARGE
 from downslope.rules import Rule
 from downslope.stepping import guard
 from downslope.stepping.interrupts import to_the_end
@@ -80,8 +79,8 @@ class Optimizer(Modes):
         self._spares: dict[str, np.ndarray] = {}
         self._stepper.prepare_next_rates()
         self._places = list(places(params))
-        self._updater = ArrayUpdater(self._stepper.updater, list(working.values()), [p[1:] for p in self._places])
-        guard.arm(self._stepper)
+        self._guarded = guard.guarded(self._stepper)
+        self._updater = ArrayUpdater(self._guarded, list(working.values()), [p[1:] for p in self._places])
 
     @property
     def params(self) -> Any:
@@ -143,8 +142,8 @@ class Optimizer(Modes):
             status = self._updater.run(gradients)
         if status == IRREGULAR:
             raise RuntimeError("The arrays passed every check, but compiled code cannot read them on this platform.")
-        if status == TOO_LARGE:
-            guard.step_with_care(self._stepper, gradients)
+        if status:
+            raise guard.refusal(self._stepper, status, self._guarded.job.culprit, gradients)
 
     def _write_back(self) -> None:
         for array, copy in self._copied:
@@ -213,6 +212,7 @@ class Optimizer(Modes):
             to_the_end(self._take, state, set_aside)
 
     def _take(self, state: Mapping[str, Any], set_aside: dict[str, np.ndarray]) -> None:
+        self._guarded.forget_ranges()
         take_state(self._stepper, state)
         self._enter(bool(set_aside), {}, set_aside)
         if not self._stepper.scheduled:

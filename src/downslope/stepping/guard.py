@@ -1,16 +1,11 @@
 """Makes an update happen whole or not at all."""
 
 from collections.abc import Sequence
-from types import SimpleNamespace
 
 import numpy as np
 
-from downslope.stepping.saving import export_state, import_state
-from downslope.stepping.stepper import Parameter, Stepper
-
-# Gradients with a smaller norm leave room to be squared, and summed over many updates.
-_SAFE_NORM = {"float32": 1e15, "float64": 1e140}
-_ALWAYS = -1.0
+from downslope.kernels.updates.guarded import BAD_GRADIENT, GuardedUpdater
+from downslope.stepping.stepper import Stepper
 
 
 class NonFiniteError(ValueError, FloatingPointError):
@@ -29,42 +24,19 @@ def overflow(name: str, dtype: object) -> NonFiniteError:
     )
 
 
-def arm(stepper: Stepper) -> None:
-    """Have the compiled update refuse any gradients that are not plainly safe. Those go to `step_with_care`."""
-    kinds = {(id(p.rule.rule), p.weights.ndim, p.weights.dtype): p for p in stepper.parameters.values()}.values()
-    limit = min(_SAFE_NORM[p.weights.dtype.name] for p in kinds)
-    stepper.updater.job.limit = _ALWAYS if any(map(_is_fragile, kinds)) else limit
+def guarded(stepper: Stepper) -> GuardedUpdater:
+    arrays = [[p.weights, *p.slots.values()] for p in stepper.parameters.values()]
+    return GuardedUpdater(stepper.updater, stepper.parts, arrays)
 
 
-def _is_fragile(parameter: Parameter) -> bool:
-    """Whether a zero gradient makes its rule divide zero by zero, or its decay alone makes the weights grow."""
-    rule, real = parameter.rule.rule, parameter.weights.dtype.type
-    w = np.ones([min(length, 2) for length in parameter.weights.shape], real)
-    state = SimpleNamespace(**{slot: np.zeros_like(w) for slot in rule.slots}, **dict.fromkeys(rule.scalars, real(0)))
-    lr = rule.typical_lr if callable(rule.lr) else rule.lr
-    with np.errstate(all="ignore"):
-        try:
-            return not np.all(abs(rule.update(w, 0 * w, state, real(lr), real(1))) <= 1.5)
-        except TypeError:  # NumPy's booleans allow less than the compiled 1 and 0 do
-            return False
-
-
-def step_with_care(stepper: Stepper, gradients: Sequence[np.ndarray | None]) -> None:
-    """Refuse gradients that are not finite. Otherwise try the update, and undo it if it overflows."""
-    for name, gradient in zip(stepper.parameters, gradients, strict=True):
-        if gradient is not None and not np.isfinite(gradient).all():
-            raise bad_gradient(repr(name), np.isnan(gradient).any(), gradient.dtype)
-
-    state, job = export_state(stepper), stepper.updater.job
-    weights = [p.weights.copy() for p in stepper.parameters.values()]
-    limit, job.limit = job.limit, 0
-    try:
-        stepper.updater.run()
-    finally:
-        job.limit = limit
-    for name, p in stepper.parameters.items():
-        if not p.is_finite():
-            import_state(stepper, state)
-            for parameter, before in zip(stepper.parameters.values(), weights, strict=True):
-                parameter.weights[...] = before
-            raise overflow(repr(name), p.weights.dtype)
+def refusal(stepper: Stepper, status: int, culprit: int, gradients: Sequence[np.ndarray | None]) -> NonFiniteError:
+    """Explain why a guarded update was not made."""
+    if status == BAD_GRADIENT:
+        sizes = [0 if gradient is None else np.abs(gradient).max(initial=0) for gradient in gradients]
+        culprit = int(np.argmax(sizes))  # NaN counts as the largest
+    name, parameter = list(stepper.parameters.items())[culprit]
+    if status == BAD_GRADIENT and not np.isfinite(sizes[culprit]):
+        return bad_gradient(repr(name), np.isnan(sizes[culprit]), parameter.weights.dtype)
+    if not np.isfinite(parameter.weights).all():
+        return NonFiniteError(f"Parameter {name!r} held NaN or infinity before the step. Nothing was changed.")
+    return overflow(repr(name), parameter.weights.dtype)

@@ -91,7 +91,7 @@ class Stepper:
                 routine = known.of(routine.rule.replace(fence=fence), array.shape)
             routines.append(routine)
             parts.append(Part(routine.formula, routine.constants, array.dtype.name, array.size, group))
-        self.updater = Updater(parts, threads)
+        self.parts, self.updater = parts, Updater(parts, threads)
         self.updater.job.clip_norm = options.clip_norm or 0
 
         self.parameters: dict[str, Parameter] = {}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, get_args, ge
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
+from numba.core.datamodel import default_manager
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 from numpy.typing import DTypeLike
@@ -155,9 +156,14 @@ def address(b: ir.IRBuilder, pointer: Any) -> Any:
     return b.ptrtoint(pointer, vector_ir.INT)
 
 
-@returning(PointerType(types.int64))
-def words_at(b: ir.IRBuilder, where: Any) -> Any:
-    return b.inttoptr(where, vector_ir.INT.as_pointer())
+def pointer_to(item: Any) -> Any:
+    """Return a compiled function from an address to a `Pointer` to integers, or to this struct."""
+    kind = numba_type(item, np.dtype(np.float64))
+    stored = default_manager[PointerType(kind)].get_value_type()
+    return returning(PointerType(kind))(lambda b, where: b.inttoptr(where, stored))
+
+
+words_at = pointer_to(int)
 
 
 @primitive(lambda pointer: PointerType(pointer.item.real))

@@ -5,16 +5,17 @@ everything is plainly in order. If not, it changes nothing, and leaves the detai
 """
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numba import types
 
 from downslope.kernels.runtime.compiling import compiled, machine_code
-from downslope.kernels.runtime.pointers import Pointer, address_of, external, struct, words_at
-from downslope.kernels.updates.updater import GRADIENT, WEIGHTS, Update, Updater, update
+from downslope.kernels.runtime.pointers import Pointer, address_of, external, pointer_to, struct, words_at
+from downslope.kernels.updates.guarded import Guard, GuardedUpdater, guarded_update
+from downslope.kernels.updates.updater import GRADIENT, WEIGHTS
 
 IRREGULAR = -1
 
@@ -22,6 +23,7 @@ _HEADER = object.__basicsize__  # every Python object starts with this much, and
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
 _C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
 _BIG_ENDIAN = ord(">")
+_ONE_ARGUMENT = 0x8  # METH_O
 _LONG_UPDATE = 50_000  # from this cost on, other Python threads may run meanwhile
 
 
@@ -44,7 +46,7 @@ class _Place(ctypes.Structure):
 
 @struct
 class _Check(ctypes.Structure):
-    update: Pointer[Update]
+    guard: Pointer[Guard]
     expected: Pointer[_Expected]
     ndarray: int
     none: int
@@ -55,15 +57,15 @@ class _Check(ctypes.Structure):
 
 
 class ArrayUpdater:
-    """Calls an `Updater` on lists of gradients, for contiguous parameters whose addresses it already holds.
+    """Makes a guarded update from lists of gradients, for contiguous parameters whose addresses it already holds.
 
     Each of `places` is a container, a key, and the item that must still be there.
 
     Attributes:
-        run: takes a list of one array or None for each parameter. Returns what `Updater.run` does, or IRREGULAR.
+        run: takes a list of one array or None for each parameter. Returns what `guarded_update` does, or IRREGULAR.
     """
 
-    def __init__(self, updater: Updater, parameters: Sequence[np.ndarray], places: Sequence[Any]) -> None:
+    def __init__(self, updater: GuardedUpdater, parameters: Sequence[np.ndarray], places: Sequence[Any]) -> None:
         self._shapes = [np.array(p.shape, np.int64) for p in parameters]
         self._expected = (_Expected * len(parameters))()
         for index, (p, shape) in enumerate(zip(parameters, self._shapes, strict=True)):
@@ -76,12 +78,32 @@ class ArrayUpdater:
         self._places = (_Place * len(places))(*(_Place(*map(id, place)) for place in places))
         self._check.places, self._check.place_count = address_of(self._places), len(places)
         self._alive = updater, list(parameters), places
-        function = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(machine_code(_checked_update))
-        self.run: Callable[[list], int] = partial(function, ctypes.c_void_p(address_of(self._check)))
+        self.run: Callable[[list], int] = _builtin(_method(), address_of(self._check))
 
 
+class _Method(ctypes.Structure):
+    """CPython's `PyMethodDef`. A built-in function is called in a tenth of the time that ctypes takes."""
+
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+@functools.cache
+def _method() -> _Method:
+    return _Method(b"update", machine_code(_called_from_python), _ONE_ARGUMENT)
+
+
+def _builtin(method: _Method, bound: object) -> Any:
+    new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return new(("PyCFunction_NewEx", ctypes.pythonapi))(address_of(method), bound, None)
+
+
+def _called_from_python(check: int, gradients: int) -> int:
+    return _to_python(_checked_update(_check_at(_from_python(check))[0], gradients))
+
+
+@compiled
 def _checked_update(check: _Check, gradients: int) -> int:
-    job = check.update[0]
+    job = check.guard[0].update[0]
     for index in range(check.place_count):
         place = check.places[index]
         item = _get_item(place.container, place.key)
@@ -104,7 +126,7 @@ def _checked_update(check: _Check, gradients: int) -> int:
                 return IRREGULAR
         arrays[GRADIENT] = data
     thread = _release_gil() if job.cost > _LONG_UPDATE else 0
-    status = update(job)
+    status = guarded_update(check.guard[0])
     if thread:
         _acquire_gil(thread)
     return status
@@ -139,6 +161,9 @@ def _overlaps_parameters(check: _Check, count: int, start: int, end: int) -> boo
     return low < count and check.starts[low] < end
 
 
+_check_at = pointer_to(_Check)
+_from_python = external("PyLong_AsLongLong", types.int64, types.int64)
+_to_python = external("PyLong_FromLongLong", types.int64, types.int64)
 _list_item = external("PyList_GetItem", types.int64, types.int64, types.int64)
 _get_item = external("PyObject_GetItem", types.int64, types.int64, types.int64)
 _release = external("Py_DecRef", types.void, types.int64)

@@ -1,22 +1,20 @@
-"""One update of many arrays, in compiled code: check the gradients, clip them, step, and count."""
+"""One update of many arrays, in compiled code: measure the gradients, clip them, step, and count."""
 
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from downslope.formula.tracing import Formula
 from downslope.kernels.runtime.compiling import compiled, entry_point, machine_code
-from downslope.kernels.runtime.pointers import Pointer, address_of, aligned_zeros, call, struct
+from downslope.kernels.runtime.pointers import Pointer, address, address_of, aligned_zeros, call, struct
 from downslope.kernels.runtime.threads import Team, flush_subnormals, portion, set_mode, team_for, together
 from downslope.kernels.updates.rule_code import RuleCode, rule_code
 
 # The columns of `Updater.arrays`. The slots follow, in the formula's order.
 WEIGHTS, GRADIENT, SLOTS = range(3)
-
-DONE, TOO_LARGE = range(2)
 
 _BLOCK = 4096  # norms are taken over fixed blocks, so that they do not depend on the number of threads
 _GRAIN = 32  # threads part on a cache line
@@ -56,6 +54,7 @@ class Update(ctypes.Structure):
     parallel_for: int  # if not 0, another library's threads do the team's shares: see `Updater.borrow_threads`
     borrowed_shares: int
     borrowed_for: int  # the function that they are running
+    borrowed_context: int
     measure_share: int
     apply_share: int
     entries: Pointer[_Entry]
@@ -68,7 +67,6 @@ class Update(ctypes.Structure):
     rates: Pointer[float]  # a row for each update from `rates_from`, `rates_stride` apart; a column for each group
     rates_from: int
     rates_stride: int
-    limit: float  # refuse gradients whose norm, or whose norm times a rate, is not below this; 0 for no check
     clip_norm: float  # 0 for no clipping
     scale: float  # multiplies every gradient
     norm: float  # of the last gradients, if they were checked or clipped
@@ -141,43 +139,52 @@ class Updater:
         job.rates, job.rates_from = address_of(self.rates), job.steps
         job.rates_stride = rates.shape[1] if rates.ndim == 2 else 0
 
-    def run(self) -> int:
-        """Make one update. Return DONE, or TOO_LARGE with nothing changed."""
-        return entry_point(update)(address_of(self.job))
+    def run(self) -> None:
+        """Make one update."""
+        entry_point(update)(address_of(self.job))
 
 
 @compiled
 def update(job: Update) -> int:
-    if job.limit or job.clip_norm:
-        _share_out(job, job.measure_share)
-        job.norm = _norm(job.norms, job.blocks)
-        if job.clip_norm:
-            job.scale = job.clip_norm / job.norm if job.norm > job.clip_norm else 1.0
-        for index in range(job.count if job.limit else 0):
-            if not job.norm * max(_rate(job, job.entries[index]), 1.0) < job.limit:
-                return TOO_LARGE
-    _share_out(job, job.apply_share)
+    if job.clip_norm:
+        measure(job)
+    apply(job)
+    return 0
+
+
+@compiled
+def measure(job: Update) -> None:
+    """Find the gradients' norm, and the scale that clips them."""
+    share_out(job, job.measure_share, job)
+    job.norm = _norm(job.norms, job.blocks)
+    if job.clip_norm:
+        job.scale = job.clip_norm / job.norm if job.norm > job.clip_norm else 1.0
+
+
+@compiled
+def apply(job: Update) -> None:
+    share_out(job, job.apply_share, job)
     for index in range(job.count):
         entry = job.entries[index]
         if entry.arrays[GRADIENT]:
             call(entry.advance, entry.constants, entry.clock, _rate(job, entry))
     job.steps += 1
-    return DONE
 
 
 @compiled
-def _share_out(job: Update, function: int) -> None:
+def share_out(job: Update, function: int, context: Any) -> None:
+    """Run `function(context, share, shares)` on the threads of an update."""
     if job.parallel_for:
-        job.borrowed_for = function
+        job.borrowed_for, job.borrowed_context = function, address(context)
         call(job.parallel_for, 0, job.team.shares, 1, job.borrowed_shares, job)
     else:
-        together(job.team, function, job)
+        together(job.team, function, context)
 
 
 def _borrowed_shares(begin: int, end: int, job: Update) -> None:
     mode = flush_subnormals()
     for share in range(begin, end):
-        call(job.borrowed_for, job, share, job.team.shares)
+        call(job.borrowed_for, job.borrowed_context, share, job.team.shares)
     set_mode(mode)
 
 

@@ -1,0 +1,170 @@
+"""Interval arithmetic on an elementwise formula, which can show that an update will be finite without making it.
+
+Rounding never reverses an order, so ends that are worked out in the array's own precision bound every element.
+A range that may hold NaN or infinity has NaN as its ends.
+"""
+
+import ctypes
+import math
+
+import numpy as np
+
+from downslope.formula.tracing import Formula
+from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.pointers import Pointer, struct
+
+_OPERATIONS = (
+    *("multiply", "add", "subtract", "divide", "cast", "square", "sqrt", "where", "negative", "absolute"),
+    *("maximum", "minimum", "less", "less_equal", "equal", "power", "sign", "floor", "exp", "log"),
+)
+_MULTIPLY, _ADD, _SUBTRACT, _DIVIDE, _CAST, _SQUARE, _SQRT, _WHERE, _NEGATIVE, _ABSOLUTE = range(10)
+_MAXIMUM, _MINIMUM, _LESS, _LESS_EQUAL, _EQUAL, _POWER, _SIGN, _FLOOR, _EXP, _LOG, _OTHER = range(10, 21)
+
+_LEAST_SINGLE, _LEAST_DOUBLE = (float(np.finfo(kind).smallest_normal) for kind in (np.float32, np.float64))
+
+
+@struct
+class Range(ctypes.Structure):
+    low: float
+    high: float
+
+
+@struct
+class Operation(ctypes.Structure):
+    code: int
+    single: int  # whether its result is a float32
+    result: int  # these are positions among the ranges
+    x: int
+    y: int
+    z: int
+
+
+class RangeProgram:
+    """A formula's operations, on a table of ranges that starts with one for each input.
+
+    Attributes:
+        ranges: in the order of `inputs`, then the constants, then the rest.
+        results: the positions of the new weights, slots and scalars.
+    """
+
+    def __init__(self, formula: Formula, constants: tuple[float, ...], single: bool) -> None:
+        names = ["g", "lr", "w", *(f"state.{name}" for name, _ in formula.slots), "t"]
+        names += [f"state.{name}" for name, _ in formula.scalars]
+        self._values = [math.nan] * len(names) + list(constants)
+        self._operations: list[Operation] = []
+        self._nodes, self._single = formula.nodes, single
+        self._places: list[int] = []
+        for op, args, shape in formula.nodes:
+            if op == "input":
+                self._places.append(names.index(args[0]) if args[0] in names else self._append("other", False, 0))
+            elif op == "constant":
+                self._places.append(len(names) + args[0])
+            else:
+                operands = [self._as_element(arg) if shape else self._places[arg] for arg in args]
+                is_square = op == "multiply" and args[0] == args[1]
+                self._places.append(self._append("square" if is_square else op, bool(shape), *operands))
+        arrays = [formula.weights, *(node for _, node in formula.slots)]
+        results = [*map(self._as_element, arrays), *(self._places[node] for _, node in formula.scalars)]
+        self.results = np.array(results, np.int64)
+        self.operations = (Operation * len(self._operations))(*_needed(self._operations, results))
+        self.count = len(_needed(self._operations, results))
+        self.ranges = np.repeat(self._values, 2)
+
+    def _as_element(self, node: int) -> int:
+        """A number meets an array in the array's precision."""
+        place = self._places[node]
+        return place if self._nodes[node].shape else self._append("cast", True, place)
+
+    def _append(self, op: str, on_arrays: bool, *operands: int) -> int:
+        code, result = _OPERATIONS.index(op) if op in _OPERATIONS else _OTHER, len(self._values)
+        x, y, z = (*operands, operands[0], operands[0])[:3]
+        self._operations.append(Operation(code, on_arrays and self._single, result, x, y, z))
+        self._values.append(math.nan)
+        return result
+
+
+def _needed(operations: list[Operation], results: list[int]) -> list[Operation]:
+    needed = set(results)
+    for operation in reversed(operations):
+        if operation.result in needed:
+            needed |= {operation.x, operation.y, operation.z}
+    return [operation for operation in operations if operation.result in needed]
+
+
+@compiled
+def work_out(operations: Pointer[Operation], count: int, ranges: Pointer[Range]) -> None:
+    for index in range(count):
+        operation = operations[index]
+        x, y, z = ranges[operation.x], ranges[operation.y], ranges[operation.z]
+        if operation.code == _WHERE:
+            low, high = _either(x, y, z)
+        elif math.isnan(x.low + y.low):
+            low = high = math.nan
+        else:
+            low, high = _ends(operation.code, x.low, x.high, y.low, y.high)
+        least = _LEAST_DOUBLE
+        if operation.single:
+            low, high, least = float(np.float32(low)), float(np.float32(high)), _LEAST_SINGLE
+        if not (abs(low) < math.inf and abs(high) < math.inf):
+            low = high = math.nan
+        result = ranges[operation.result]
+        result.low = 0.0 if 0 < low < least else low  # a step takes subnormal numbers for zero
+        result.high = 0.0 if 0 > high > -least else high
+
+
+@compiled
+def _either(test: Range, y: Range, z: Range) -> tuple[float, float]:
+    if test.low > 0 or test.high < 0:
+        return y.low, y.high
+    if test.low == 0 and test.high == 0:
+        return z.low, z.high
+    return np.minimum(y.low, z.low), np.maximum(y.high, z.high)
+
+
+@compiled
+def _ends(code: int, a: float, b: float, c: float, d: float) -> tuple[float, float]:
+    """The range of an operation on x from a to b, and y from c to d."""
+    if code == _MULTIPLY:
+        return _outermost(a * c, a * d, b * c, b * d)
+    if code == _ADD:
+        return a + c, b + d
+    if code == _SUBTRACT:
+        return a - d, b - c
+    if code == _DIVIDE and (c > 0 or d < 0):
+        return _outermost(a / c, a / d, b / c, b / d)
+    if code == _CAST:
+        return a, b
+    if code in (_SQUARE, _ABSOLUTE):
+        low, high = max(a, -b, 0.0), max(-a, b)
+        return (low * low, high * high) if code == _SQUARE else (low, high)
+    if code == _SQRT:
+        return math.sqrt(a), math.sqrt(b)
+    if code == _NEGATIVE:
+        return -b, -a
+    if code == _MAXIMUM:
+        return max(a, c), max(b, d)
+    if code == _MINIMUM:
+        return min(a, c), min(b, d)
+    if code == _LESS:  # a comparison is at least whether it must hold, and at most whether it can
+        return 1.0 * (b < c), 1.0 * (a < d)
+    if code == _LESS_EQUAL:
+        return 1.0 * (b <= c), 1.0 * (a <= d)
+    if code == _EQUAL:
+        return 1.0 * (a == b == c == d), 1.0 * (a <= d and c <= b)
+    if code == _POWER and a == b and c == d:
+        power = a**c
+        return power, power
+    if code == _SIGN:
+        return np.sign(a), np.sign(b)
+    if code == _FLOOR:
+        return np.floor(a), np.floor(b)
+    if code == _EXP and a == b:
+        return math.exp(a), math.exp(a)
+    if code == _LOG and a == b:
+        return math.log(a), math.log(a)
+    return math.nan, math.nan
+
+
+@compiled
+def _outermost(p: float, q: float, r: float, s: float) -> tuple[float, float]:
+    return min(min(p, q), min(r, s)), max(max(p, q), max(r, s))

@@ -1,0 +1,164 @@
+"""Passes over all the memory that an update writes: finding each array's range, copying it, and copying it back."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from downslope.kernels.runtime import vector_ir
+from downslope.kernels.runtime.compiling import compiled, machine_code
+from downslope.kernels.runtime.host import REGISTER_BYTES
+from downslope.kernels.runtime.pointers import Pointer, address_of, returning, struct
+from downslope.kernels.runtime.threads import portion
+from downslope.kernels.runtime.vector_ir import DOUBLE, INT, Value
+from downslope.kernels.updates.ranges import Range
+from downslope.kernels.updates.updater import Update, share_out
+
+# Which arrays a pass is over.
+WEIGHTS_ONLY, SLOTS_ONLY, EVERYTHING = 1, 2, 3
+
+
+@struct
+class Span(ctypes.Structure):
+    address: int
+    copy: int
+    count: int
+    width: int  # of an element, in bytes
+    role: int  # WEIGHTS_ONLY or SLOTS_ONLY
+    part: int
+    part_start: int  # among the elements of all weights, by which threads take what they will go on to update
+    part_size: int
+
+
+@struct
+class Spans(ctypes.Structure):
+    spans: Pointer[Span]
+    count: int
+    size: int  # of all weights
+    found: Pointer[Range]  # for each share and span; in the end, the first share's hold all
+    survey_share: int
+    copy_share: int
+    roles: int  # of the pass in progress
+    backwards: int
+
+
+class SpanTable:
+    """Owns a `Spans`, for each part's contiguous weights and slots."""
+
+    def __init__(self, parts: Sequence[Sequence[np.ndarray]], shares: int) -> None:
+        spans, start = [], 0
+        self._copies = []  # these take no memory until they are written
+        for part, arrays in enumerate(parts):
+            for array in arrays:
+                self._copies.append(np.empty_like(array))
+                role = WEIGHTS_ONLY if array is arrays[0] else SLOTS_ONLY
+                memory = address_of(array), address_of(self._copies[-1]), array.size, array.itemsize
+                spans.append(Span(*memory, role, part, start, arrays[0].size))
+            start += arrays[0].size
+        self._spans, self._found = (Span * len(spans))(*spans), (Range * (shares * len(spans)))()
+        functions = map(machine_code, (_survey_share, _copy_share))
+        self.job = Spans(address_of(self._spans), len(spans), start, address_of(self._found), *functions)
+
+
+@compiled
+def survey(spans: Spans, job: Update, roles: int) -> None:
+    """Put in `found` a range for each of these arrays, which includes zero, and is not finite if the array is not."""
+    shares = job.team.shares
+    for index in range(shares * spans.count):
+        spans.found[index].low = spans.found[index].high = 0.0
+    spans.roles = roles
+    share_out(job, spans.survey_share, spans)
+    for share in range(1, shares):
+        for index in range(spans.count):
+            widen(spans.found[index], spans.found[share * spans.count + index])
+
+
+@compiled
+def widen(kept: Range, other: Range) -> None:
+    if math.isfinite(other.low) and math.isfinite(other.high):
+        kept.low, kept.high = np.minimum(kept.low, other.low), np.maximum(kept.high, other.high)
+    else:
+        kept.low = kept.high = math.nan
+
+
+@compiled
+def copy(spans: Spans, job: Update, backwards: int) -> None:
+    spans.backwards = backwards
+    share_out(job, spans.copy_share, spans)
+
+
+def _survey_share(spans: Spans, share: int, shares: int) -> None:
+    for index in range(spans.count):
+        span, found = spans.spans[index], spans.found[share * spans.count + index]
+        if span.role & spans.roles:
+            start, stop = _stretch(spans, span, share, shares)
+            if span.width == 4:
+                found.low, found.high = _range_of_singles(span.address, start, stop)
+            else:
+                found.low, found.high = _range_of_doubles(span.address, start, stop)
+
+
+def _copy_share(spans: Spans, share: int, shares: int) -> None:
+    for index in range(spans.count):
+        span = spans.spans[index]
+        start, stop = _stretch(spans, span, share, shares)
+        source, target = (span.copy, span.address) if spans.backwards else (span.address, span.copy)
+        copy_bytes(target + start * span.width, source + start * span.width, (stop - start) * span.width)
+
+
+@compiled
+def _stretch(spans: Spans, span: Span, share: int, shares: int) -> tuple[int, int]:
+    if shares == 1:
+        return 0, span.count
+    low, high = portion(spans.size, share, shares)
+    size = max(span.part_size, 1)
+    start, stop = min(max(low - span.part_start, 0), size), min(max(high - span.part_start, 0), size)
+    return int(span.count * (start / size)), int(span.count * (stop / size))
+
+
+def _range_finder(real: ir.Type) -> Value:
+    """Read as integers, the largest signed is the highest positive float, and the largest unsigned the lowest
+    negative one. NaN counts as beyond infinity, and comparing integers takes one instruction.
+    """
+    word = ir.IntType(8 * vector_ir.size_of(real))
+
+    def emit(b: ir.IRBuilder, address: Value, start: Value, stop: Value) -> Value:
+        words = b.inttoptr(address, word.as_pointer())
+        most = dict.fromkeys(("umax", "smax"), word(0))
+        for count in (4 * REGISTER_BYTES // vector_ir.size_of(real), 1):
+            kind = ir.VectorType(word, count)
+
+            def take(i: Value, *so_far: Value, count: int = count) -> list[Value]:
+                x = vector_ir.load(b, b.gep(words, [i]), count)
+                return [_larger(b, name, x, kept) for name, kept in zip(most, so_far, strict=True)]
+
+            end = b.sub(stop, b.urem(b.sub(stop, start), INT(count)))
+            vectors = vector_ir.loop(
+                b, start, end, INT(count), take, [vector_ir.splat(b, x, count) for x in most.values()]
+            )
+            for name, vector in zip(list(most), vectors, strict=True):
+                most[name] = vector_ir.call(b, f"llvm.vector.reduce.{name}.v{count}{kind.element}", word, vector)
+            start = end
+        lowest = b.select(b.icmp_signed("<", most["umax"], word(0)), most["umax"], word(0))
+        ends = ir.Constant(ir.ArrayType(DOUBLE, 2), ir.Undefined)
+        for position, end in enumerate((lowest, most["smax"])):
+            ends = b.insert_value(ends, vector_ir.convert(b, b.bitcast(end, real), DOUBLE), position)
+        return ends
+
+    return returning(types.UniTuple(types.float64, 2))(emit)
+
+
+def _larger(b: ir.IRBuilder, name: str, x: Value, y: Value) -> Value:
+    return vector_ir.call(b, f"llvm.{name}.v{x.type.count}{x.type.element}", x.type, x, y)
+
+
+_range_of_singles, _range_of_doubles = _range_finder(ir.FloatType()), _range_finder(DOUBLE)
+
+
+@returning(types.void)
+def copy_bytes(b: ir.IRBuilder, target: Value, source: Value, size: Value) -> None:
+    pointers = (b.inttoptr(address, ir.IntType(8).as_pointer()) for address in (target, source))
+    vector_ir.call(b, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *pointers, size, ir.IntType(1)(0))
