@@ -28,11 +28,16 @@ def test_the_cache_is_used_but_never_stale(answer):
     assert [answer(1), answer(1), answer(20)] == [(2, True), (2, False), (21, True)]
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_cache_costs_one_recompile(answer, tmp_path, suffix):
+def zero_some_machine_code(data):
+    start = len(data) // 8
+    return data[:start] + bytes(512) + data[start + 512 :]
+
+
+@pytest.mark.parametrize(("suffix", "damage"), [("nbi", lambda data: data[:100]), ("nbc", zero_some_machine_code)])
+def test_a_damaged_cache_costs_one_recompile(answer, tmp_path, suffix, damage):
     answer(1)
     (path,) = tmp_path.glob(f"cache/**/*.{suffix}")
-    path.write_bytes(path.read_bytes()[:100])
+    path.write_bytes(damage(path.read_bytes()))
     assert [answer(1), answer(1)] == [(2, True), (2, False)]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from downslope.formula.symbols import Shape
 from downslope.formula.tracing import Formula, trace
-from downslope.rules import RULES
+from downslope.rules import RULES, SGD
 from downslope.stepping.options import Extended
 
 _trace_ours = functools.lru_cache(256)(trace)
@@ -44,7 +44,9 @@ class Routine(NamedTuple):
 
     def evaluation_weights(self, weights: np.ndarray, state: Mapping[str, Any]) -> np.ndarray:
         """Return the weights to predict with. `state` has the slots and all that is in the clock."""
-        return self.rule.evaluation_weights(weights, SimpleNamespace(**state)) if state["step"] else weights
+        if not state["step"] or not weights.size:
+            return weights
+        return self.rule.evaluation_weights(weights, SimpleNamespace(**state))
 
 
 class Routines:
@@ -57,10 +59,15 @@ class Routines:
         for routine in self._known:
             if routine.formula.shape in (None, shape) and routine.rule == rule:
                 return routine
-        # A user's rule may read globals that change, so only ours are remembered from one optimizer to the next.
-        if type(rule.rule) in RULES.values():
-            traced = _trace_ours(rule.replace(rule=rule.rule.replace(lr=0)), shape)
-        else:
-            traced = trace(rule, shape)
-        self._known.append(Routine(rule, *traced))
+        formula, constants = _traced(rule, tuple(max(length, 1) for length in shape))
+        if 0 in shape and formula.shape is not None:  # a rule need not say what the norm or the mean of nothing is
+            return Routine(rule, *_trace_ours(SGD(), shape))
+        self._known.append(Routine(rule, formula, constants))
         return self._known[-1]
+
+
+def _traced(rule: Extended, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
+    """A user's rule may read globals that change, so only ours are remembered from one optimizer to the next."""
+    if type(rule.rule) in RULES.values():
+        return _trace_ours(rule.replace(rule=rule.rule.replace(lr=0)), shape)
+    return trace(rule, shape)

@@ -1,6 +1,5 @@
 """Numba's options, and its disk cache made safe against stale and damaged entries."""
 
-import contextlib
 import ctypes
 import functools
 import hashlib
@@ -13,11 +12,10 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike
 
-from downslope.kernels.runtime import host
+from downslope.kernels.runtime import cache, host
 from downslope.kernels.runtime.pointers import numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -55,19 +53,19 @@ def _compile(function: Any, signature: Any) -> Any:
     # Numba's cache sees edits to a function's own file only. It names its files after the function, so a
     # copy whose name holds a digest of everything else can never meet a stale entry.
     sources = _digest(Path(__file__).parents[1]) + _digest(Path(function.__code__.co_filename).parent)
-    digest = hashlib.sha256(f"{sources}{signature}{host.CPU}{host.FEATURES}".encode()).hexdigest()[:16]
+    setting = f"{host.CPU}{host.FEATURES}{sys.version}{numba.__version__}"
+    digest = hashlib.sha256(f"{sources}{signature}{setting}".encode()).hexdigest()[:16]
     copy = types.FunctionType(function.__code__, function.__globals__)
     copy.__qualname__ = f"{function.__qualname__}_{digest}"
     with event.install_listener("numba:run_pass", _NOTICE):
-        for _ in range(2):
-            try:
-                return numba.cfunc(signature, cache=True, **_OPTIONS)(copy)
-            except numba.NumbaError:
-                raise
-            except Exception:  # unpickling a damaged file can raise anything
-                with contextlib.suppress(OSError, RuntimeError):
-                    FunctionCache(copy).flush()
-        return numba.cfunc(signature, **_OPTIONS)(copy)  # nowhere to write
+        try:
+            entry = cache.Entry(copy)
+            entry.discard_if_damaged()
+            code = numba.cfunc(signature, cache=True, **_OPTIONS)(copy)
+            entry.seal()
+        except (OSError, RuntimeError, ImportError, AttributeError):  # there is no cache that can be used
+            code = numba.cfunc(signature, **_OPTIONS)(copy)
+    return code
 
 
 @functools.cache

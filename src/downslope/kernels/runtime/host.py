@@ -1,5 +1,7 @@
 """The processor that code is compiled for: this one, or the one named to Numba."""
 
+import functools
+
 import llvmlite.binding as llvm
 from numba.core import codegen, config
 
@@ -16,10 +18,21 @@ def target_machine() -> llvm.TargetMachine:
     return llvm.Target.from_triple(TRIPLE).create_target_machine(CPU, FEATURES, opt=2, jit=True)
 
 
+def _assembly(function: str) -> str:
+    """Shows what LLVM makes of the processor, since its name implies features that are not listed."""
+    return target_machine().emit_assembly(llvm.parse_assembly(function))
+
+
+@functools.cache
+def converts_halves() -> bool:
+    """Whether it has instructions for float16."""
+    return "cvt" in _assembly("define float @f(half %x) { %y = fpext half %x to float ret float %y }")
+
+
 def _register_bytes() -> int:
-    """See which registers LLVM picks for a wide vector, since a CPU's name implies features that are not listed."""
-    probe = "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x ret <16 x float> %y }"
-    assembly = target_machine().emit_assembly(llvm.parse_assembly(probe))
+    assembly = _assembly(
+        "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x ret <16 x float> %y }"
+    )
     return 64 if "zmm" in assembly else 32 if "ymm" in assembly else 16
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from llvmlite import ir
 
+from downslope.kernels.runtime import halves, host
+
 Value = Any  # llvmlite's values are untyped
 INT = ir.IntType(64)
 INT32 = ir.IntType(32)
@@ -39,11 +41,13 @@ def splat(b: ir.IRBuilder, x: Value, count: int) -> Value:
 
 
 def convert(b: ir.IRBuilder, x: Value, kind: ir.Type) -> Value:
-    """Change the precision of floats."""
+    """Change the precision of floats. float16 goes only to and from float32, in vectors."""
     if x.type == kind:
         return x
     widths = [ir.HalfType(), ir.FloatType(), ir.DoubleType()]
     wider = widths.index(element(kind)) > widths.index(element(x.type))
+    if ir.HalfType() in (element(x.type), element(kind)) and not host.converts_halves():
+        return halves.widened(b, x) if wider else halves.narrowed(b, x)
     return b.fpext(x, kind) if wider else b.fptrunc(x, kind)
 
 
