@@ -72,7 +72,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            value = _plain(getattr(self, field.name))
+            value = plain(getattr(self, field.name))
             object.__setattr__(self, field.name, value)
             require(field.type, **{field.name: value})
 
@@ -88,9 +88,9 @@ class Settings:
         return type(self)(**settings | changes)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Tuples and Python numbers hash, compare and print the same wherever they came from."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)  # such as Hydra's
-    return tuple(map(_plain, value)) if is_list else value
+    return tuple(map(plain, value)) if is_list else value

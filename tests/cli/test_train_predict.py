@@ -1,7 +1,9 @@
 """`downslope train`, then `downslope predict`."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -101,3 +103,50 @@ def test_a_model_fitted_on_an_array_takes_columns_by_position(tmp_path):
     out = predict(tmp_path / "m.npz", save(X, tmp_path / "t.csv"), tmp_path / "out.csv")
     # pandas 3.0 reads some numbers back one bit off.
     np.testing.assert_allclose(out["prediction"], model.predict(X.to_numpy()), rtol=1e-15)
+
+
+def test_train_shows_its_score_beside_a_constant_guess_and_the_columns_that_matter(folder, tmp_path):
+    output = run("train", folder / "table.csv", "--target", "price", "--drop", "kind", "--out", tmp_path / "m").output
+    ours, constant = re.search(r"rmse ([\d,.]+) \(a constant guess: rmse ([\d,]+)\)", output).groups()
+    assert float(ours) < 100 and int(constant.replace(",", "")) == pytest.approx(TABLE["price"].std(), rel=0.05)
+    assert re.search(r"matter most.*\nsize +100%", output)
+
+
+def test_predict_scores_a_file_that_has_the_target_and_gives_ranges(folder, tmp_path):
+    table = save(TABLE.assign(price=TABLE["price"].mask(TABLE.index < 3)), tmp_path / "t.csv")
+    result = run("predict", folder / "price.npz", table, "--out", tmp_path / "out.csv", "--interval", 0.8)
+    out, price = pd.read_csv(tmp_path / "out.csv")[3:], TABLE["price"][3:]
+    assert list(out) == ["prediction", "low", "high"]
+    assert f"147 rows: rmse {np.sqrt(np.mean((out['prediction'] - price) ** 2)):.4g} (a constant" in result.output
+    assert f"hold {price.between(out['low'], out['high']).mean():.1%}" in result.output and "3 rows" in result.stderr
+
+
+def test_predict_counts_the_rows_that_are_unlike_any_in_training(folder, tmp_path):
+    strange = TABLE.drop(columns="price")
+    strange.loc[:1, "note"], strange.loc[:2, "size"], strange.loc[9, "size"] = "new", 80, np.nan
+    notes = run("predict", folder / "price.npz", save(strange, tmp_path / "t.csv"), "--out", tmp_path / "o.csv").stderr
+    for note in ("2 rows have a level .*'note'", "3 rows have a value far .*'size'", "1 row has a gap .*'size'"):
+        assert re.search(note, notes)
+
+
+def test_a_threshold_decides_between_two_classes(folder, tmp_path):
+    model, table, path = folder / "kind.npz", folder / "table.csv", tmp_path / "out.csv"
+    threshold = predict(model, table, path)["probability_None"].quantile(0.3)
+    output, out = run("predict", model, table, "--out", path, "--threshold", threshold).output, pd.read_csv(path)
+    chosen = out["prediction"].isna()  # pandas reads "None" as a gap
+    assert chosen.sum() == 105 and (chosen == (out["probability_None"] >= threshold)).all()
+    assert f"accuracy {np.mean(chosen == (TABLE['kind'] == 'None')):.4g}" in output
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "message"),
+    [
+        ("price.npz", ["--threshold", 0.5], "predicts a quantity"),
+        ("kind.npz", ["--interval", 0.9], "predicts classes"),
+        ("price.npz", ["--interval", 0.9999], "at most 0.98"),
+        (Path(__file__).parents[1] / "estimators/model-format-1.npz", ["--interval", 0.9], "needs refitting"),
+    ],
+)
+def test_what_a_model_cannot_give_is_refused(folder, tmp_path, model, flags, message):
+    result = run("predict", folder / model, folder / "table.csv", "--out", tmp_path / "out.csv", *flags)
+    assert result.exit_code == 1 and message in result.output and not (tmp_path / "out.csv").exists()

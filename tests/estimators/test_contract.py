@@ -19,7 +19,12 @@ from downslope.rules import Adam
 PLAIN = {"n_networks": 1, "preprocessing": "none", "early_stopping": False, "dropout": 0.0}
 
 
-@parametrize_with_checks([MLPClassifier(), MLPRegressor()])
+def exceptions(estimator):
+    reason = "Copies of a row fall in different batches and folds, where one heavy row cannot."
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+
+
+@parametrize_with_checks([MLPClassifier(), MLPRegressor()], expected_failed_checks=exceptions)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -63,7 +68,7 @@ def test_lbfgs_and_alpha_reach_scikit_learns_optimum(blobs, outputs):
 
 def test_a_plain_network_is_just_its_coefficients(blobs):
     X, y = blobs
-    model = MLPRegressor((7,), solver="adam", max_iter=4, **PLAIN).fit(X, y)
+    model = MLPRegressor((7,), solver="adam", max_iter=4, allow_negative=True, **PLAIN).fit(X, y)
     (w1, w2), (b1, b2) = model.coefs_, model.intercepts_
     np.testing.assert_allclose(model.predict(X), (np.maximum(X @ w1 + b1, 0) @ w2 + b2)[:, 0], atol=1e-5)
     assert (model.n_iter_, len(model.loss_curve_), model.n_layers_, model.validation_scores_) == (4, 4, 3, None)
@@ -107,7 +112,7 @@ def test_a_narrow_sparse_matrix_gives_the_model_that_its_array_gives(blobs):
     [
         ({"solver": "adma"}, "no optimizer 'adma'"),
         ({"hidden_layer_sizes": (8, 0)}, "hidden_layer_sizes must be > 0"),
-        ({"dropout": 1.0}, "'dropout' parameter"),
+        ({"dropout": 1.0}, "dropout must be 'auto', or at least 0 and below 1, got 1.0"),
         ({"scoring": "acuracy"}, "acuracy"),
         ({"class_weight": {"one": 2}}, "class_weight has the keys"),
         ({"class_weight": {0: -1}}, "class_weight"),

@@ -4,12 +4,14 @@ import signal
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss, recall_score
 
 from downslope import schedules
-from downslope.estimators import MLPClassifier, MLPRegressor
+from downslope.estimators import MLPClassifier, MLPRegressor, load
 from downslope.estimators.ensemble.rows import hold_out
 from downslope.network import Diverged
 from downslope.rules import RULES, SGD, Adam
@@ -99,6 +101,68 @@ def test_a_stream_may_start_with_one_row(blobs):
         labels.partial_fit(X[rows], y[rows], classes=[0, 1, 2])
         values.partial_fit(X[rows], 100 + 30 * X[rows, 0])
     assert labels.score(X, y) > 0.8 and values.score(X, 100 + 30 * X[:, 0]) > 0.8
+
+
+def streamed(X, y, batch=200, passes=5):
+    model = MLPRegressor(random_state=0)
+    for start in [*range(0, len(y), batch)] * passes:
+        model.partial_fit(X[start : start + batch].infer_objects(), y[start : start + batch])
+    return model
+
+
+@pytest.mark.parametrize(
+    ("first", "values"),
+    [
+        (False, [False, True]),
+        (2020, [2020, 2021]),
+        (0.0, [0.0, 1e6, 2e6]),
+        ("north", ["north", "south", "east"]),
+        (np.nan, ["north", "south", "east"]),
+        (np.nan, [3.0, 7.0]),
+    ],
+    ids=["flag", "year", "amount", "levels", "empty, then text", "empty, then numbers"],
+)
+def test_partial_fit_learns_a_column_that_its_first_batch_lacked(first, values, tmp_path):
+    rng = np.random.default_rng(0)
+    which = np.r_[np.zeros(200, int), rng.integers(len(values), size=1800)]
+    late = pd.Series([first] * 200 + [values[i] for i in which[200:]], dtype=object)
+    X = pd.DataFrame({"late": late, "x": rng.normal(size=2000), "shop": rng.choice(["a", "b"], 2000)})
+    y = 4 * which + X["x"] + 3 * (X["shop"] == "a")
+    streamed(X, y).save(tmp_path / "model.npz")
+    assert load(tmp_path / "model.npz").score(X[200:].infer_objects(), y[200:]) > 0.97
+
+
+def test_partial_fit_learns_from_gaps_and_from_a_column_that_changes_only_between_batches():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=2000), "year": 2020 + np.arange(2000) // 50 % 2})
+    X.loc[50::3, "x"] = np.nan
+    y = X["x"].fillna(4) + 3 * (X["year"] - 2020)
+    assert streamed(X, y, batch=50, passes=3).score(X, y) > 0.97
+
+
+@pytest.mark.parametrize("updates", [0, 100])
+def test_an_interrupted_refit_keeps_the_earlier_model(blobs, updates):
+    def interrupting(update):
+        if update >= updates:
+            raise KeyboardInterrupt
+        return 0.01
+
+    model = MLPClassifier(**QUICK).fit(*blobs)
+    before = model.predict_proba(blobs[0])
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(learning_rate=interrupting, max_iter=100).fit(*blobs)
+    np.testing.assert_array_equal(model.predict_proba(blobs[0]), before)
+
+
+def test_a_first_fit_that_is_interrupted_before_it_learns_leaves_no_model(blobs):
+    def interrupting(update):
+        raise KeyboardInterrupt
+
+    model = MLPClassifier(learning_rate=interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*blobs)
+    with pytest.raises(NotFittedError):
+        model.predict(blobs[0])
 
 
 def test_partial_fit_continues_a_whole_ensemble(blobs):

@@ -38,7 +38,10 @@ def test_every_kind_of_model_predicts_bit_for_bit(houses, blobs, path):
         loaded = load(path)
         assert type(loaded) is kind and loaded.loss_curve_ == model.loss_curve_
         np.testing.assert_array_equal(loaded.predict(inputs), model.predict(inputs), strict=True)
-        if kind is MLPClassifier:
+        np.testing.assert_array_equal(loaded.feature_importances_, model.feature_importances_)
+        if kind is MLPRegressor:
+            np.testing.assert_array_equal(loaded.predict_interval(inputs), model.predict_interval(inputs))
+        else:
             np.testing.assert_array_equal(loaded.predict_proba(inputs), model.predict_proba(inputs))
 
 
@@ -55,29 +58,47 @@ def test_a_loaded_model_can_be_trained_further(blobs, path):
     assert len(load(path).fit(*blobs).partial_fit(*blobs).loss_curve_) == 7
 
 
+NEW_HOUSES = pd.DataFrame(
+    {
+        "area": [60, 90, 150],
+        "town": ["Bath", "Oslo", None],
+        "garden": [True, False, True],
+        "sold": ["2020-03-01", "2021-07-15", "2023-01-31"],
+        "floors": [1, np.nan, 2],
+        "street": ["aa road", "bb road", "new road"],
+    }
+)
+
+
 def test_a_model_of_format_1_still_predicts_the_same():
-    X = pd.DataFrame(
-        {
-            "area": [60, 90, 150],
-            "town": ["Bath", "Oslo", None],
-            "garden": [True, False, True],
-            "sold": ["2020-03-01", "2021-07-15", "2023-01-31"],
-            "floors": [1, np.nan, 2],
-            "street": ["aa road", "bb road", "new road"],
-        }
-    )
     model = load(Path(__file__).parent / "model-format-1.npz")
-    np.testing.assert_allclose(model.predict(X), [245644.5, 304132.4, 438567.5], rtol=1e-4)
+    np.testing.assert_allclose(model.predict(NEW_HOUSES), [245644.5, 304132.4, 438567.5], rtol=1e-4)
+    far = NEW_HOUSES.assign(area=[-500, 900, 5], sold=["1990-01-01", "2031-07-15", "2001-01-01"])
+    np.testing.assert_allclose(model.predict(far), [13667.5, 694546.8, 72061.1], rtol=1e-4)
+
+
+def test_a_classifier_of_format_1_keeps_its_probabilities_and_arguments():
+    model = load(Path(__file__).parent / "classifier-format-1.npz")
+    np.testing.assert_allclose(model.predict_proba(NEW_HOUSES)[:, 1], [0.548870, 0.649213, 0.690382], rtol=1e-4)
+    assert (model.solver, model.class_weight) == (Adam(schedules.cosine(0.01, 50)), {"dear": 2.0})
+
+
+def test_a_model_of_format_1_says_that_it_needs_refitting_even_when_saved_again(path):
+    load(Path(__file__).parent / "model-format-1.npz").save(path)
+    with pytest.raises(ValueError, match=r"earlier version.*needs refitting"):
+        load(path).predict_interval(NEW_HOUSES)
+    with pytest.raises(AttributeError, match=r"earlier version.*needs refitting"):
+        _ = load(path).feature_importances_
 
 
 def test_a_truncated_foreign_or_newer_file_is_refused(blobs, path):
     MLPRegressor(**SMALL).fit(*blobs).save(path)
-    whole, content = path.read_bytes(), read_archive(path, "model", 1)
+    whole, content = path.read_bytes(), read_archive(path, "model", 2)
     for damage, message in [
         (lambda: path.write_bytes(whole[: len(whole) // 2]), "cut short"),
         (lambda: path.write_bytes(pickle.dumps(MLPRegressor())), "not a Downslope model"),
         (lambda: Network([2, 2]).save(path), "network file, not a model"),
-        (lambda: write_archive(path, "model", 2, content), "Upgrade"),
+        (lambda: write_archive(path, "model", 3, content), "Upgrade"),
     ]:
         damage()
         with pytest.raises(ValueError, match=message):
@@ -95,7 +116,7 @@ def places(value, place=()):
 def test_any_one_damaged_part_is_refused_or_harmless(houses, path):
     X, y = houses(60)
     MLPRegressor(n_networks=1, **SMALL).fit(X, y).save(path)
-    content, refused = read_archive(path, "model", 1), 0
+    content, refused = read_archive(path, "model", 2), 0
     for *parents, key in places({name: part for name, part in content.items() if name != "arguments"}):
         for damage in (lambda v: None, lambda v: "x", lambda v: v[1:], lambda v: v * np.nan, lambda v: v + 1000):
             damaged = part = copy.deepcopy(content)
@@ -105,7 +126,7 @@ def test_any_one_damaged_part_is_refused_or_harmless(houses, path):
                 part[key] = damage(part[key])
             except (TypeError, KeyError):
                 continue
-            write_archive(path, "model", 1, damaged)
+            write_archive(path, "model", 2, damaged)
             try:
                 model = load(path)
             except ValueError as error:

@@ -1,56 +1,115 @@
 """`downslope predict`: a saved model's predictions for a table."""
 
 import warnings
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from downslope.cli.scores import beside_constant
 from downslope.cli.shared import check_output, console, show_notes, table_options
+
+if TYPE_CHECKING:
+    from downslope.estimators.model import Model
+    from downslope.tables import Schema
+    from downslope.tables.encoding.typed import Typed
+
+_SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+_STRANGE = {
+    "level": "a level that training never saw, which counts as the average level",
+    "far": "a value far outside the training range",
+    "gap": "a gap where training had none",
+}
 
 
 @click.command()
 @click.argument("model")
 @click.option("--out", required=True, metavar="CSV", help="The file to write.")
 @click.option("--carry", "--keep", multiple=True, metavar="COL", help="A column to copy to the output, such as an id.")
+@click.option("--interval", type=_SHARE, metavar="SHARE", help="Add a range that holds this share of true values.")
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="Of two classes, predict the second once its probability reaches this.",
+)
+@click.option("--target", metavar="COL", help="The column of true values to score against.  [default: as in training]")
 @table_options
-def command(model: str, table: str, out: str, carry: tuple[str, ...], **corrections: Any) -> None:
-    """Predict each row of TABLE with a saved MODEL.
+def command(
+    model: str,
+    table: str,
+    out: str,
+    carry: tuple[str, ...],
+    interval: float | None,
+    threshold: float | None,
+    target: str | None,
+    **corrections: Any,
+) -> None:
+    """Predict each row of TABLE with a saved MODEL, and score the predictions if TABLE has the target.
 
     The output has a row for each row, in order, with the column `prediction` and each class's probability.
     """
     check_output(out, model, table)
     from downslope.estimators import load
-    from downslope.tables import Schema, TableWarning, read_for, write_predictions
+    from downslope.estimators.answers import Answers, check_request, target_column
+    from downslope.tables import Schema, TableWarning, find_column, read_for, write_predictions
+    from downslope.tables.encoding.typed import Typed
 
     estimator = load(model)
+    fitted = estimator.model_
+    check_request(fitted, interval, threshold)
     schema = estimator.schema_ or Schema.of_array(estimator.n_features_in_)
-    inputs, carried, notes = read_for(schema, table, carry, **corrections)
+    frame, carried, notes = read_for(schema, table, carry, **corrections)
+    truth = target_column(fitted, frame) if target is None else find_column(frame.columns, target)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TableWarning)
-        results = _results(estimator, inputs if estimator.schema_ else _as_array(schema, inputs))
-    write_predictions(out, results, carried)
-    show_notes([*notes, *(warning.message for warning in caught)], stderr=True)
-    console().print(f"Wrote {len(inputs):,} {'prediction' if len(inputs) == 1 else 'predictions'} to {out}.")
+        inputs = schema.apply(frame) if estimator.schema_ else _as_array(schema, frame, truth)
+        rows = Typed.of(inputs)
+        answers = Answers.of(fitted, rows, interval, threshold)
+    write_predictions(out, answers.columns(), carried)
+
+    show_notes([*notes, *(warning.message for warning in caught), *_strangers(fitted, schema, rows)], stderr=True)
+    if threshold is not None and answers.decisions.ndim == 1:
+        console().print(f"Predicted {estimator.classes_.tolist()[1]!r} where its probability is at least {threshold}.")
+    if truth is not None:
+        _show_scores(answers, frame, truth)
+    console().print(f"Wrote {len(frame):,} {'prediction' if len(frame) == 1 else 'predictions'} to {out}.")
 
 
-def _as_array(schema: Any, inputs: Any) -> Any:
-    if inputs.shape[1] != len(schema.columns):
+def _as_array(schema: "Schema", frame: Any, truth: Hashable) -> Any:
+    if truth is not None and frame.shape[1] > len(schema.columns):
+        frame = frame.drop(columns=[truth])
+    if frame.shape[1] != len(schema.columns):
         raise ValueError(
-            f"The model takes {len(schema.columns)} columns by position, and the table has {inputs.shape[1]}."
+            f"The model takes {len(schema.columns)} columns by position, and the table has {frame.shape[1]}."
         )
-    return schema.apply(inputs).to_numpy()
+    return schema.apply(frame).to_numpy()
 
 
-def _results(estimator: Any, inputs: Any) -> dict[str, Any]:
-    """Return the output's columns. A model of several outputs or labels has a prediction for each."""
-    if not hasattr(estimator, "classes_"):
-        return _by_output(estimator.predict(inputs))
-    classes, probabilities = estimator.classes_, estimator.predict_proba(inputs)
-    labels = estimator.model_.target.decode(probabilities)  # `predict` would run the networks again
-    return _by_output(labels) | {f"probability_{label}": p for label, p in zip(classes, probabilities.T, strict=True)}
+def _strangers(model: "Model", schema: "Schema", rows: "Typed") -> Iterator[str]:
+    from downslope.tables.wording import counted, listed
+
+    if model.extents is None:
+        yield model.lacks("counts of the rows that are unlike its training rows")
+        return
+    for way, found in model.extents.strangers(rows).items():
+        names = listed(schema.names[j] for j in found.columns)
+        yield f"{counted(found.rows, 'row')} {'has' if found.rows == 1 else 'have'} {_STRANGE[way]}: see {names}."
 
 
-def _by_output(predictions: Any) -> dict[str, Any]:
-    if predictions.ndim == 1:
-        return {"prediction": predictions}
-    return {f"prediction_{i}": values for i, values in enumerate(predictions.T)}
+def _show_scores(answers: Any, frame: Any, truth: Hashable) -> None:
+    from downslope.tables.wording import counted
+
+    try:
+        marks = answers.marked(frame[[truth]])
+    except ValueError as error:  # the predictions stand without a score
+        show_notes([f"Not scored against {truth!r}: {error}"], stderr=True)
+        return
+    if marks.rows < len(frame):
+        unscored = counted(len(frame) - marks.rows, "row")
+        show_notes([f"Left out of the score: {unscored} whose {truth!r} is missing or a new label."], stderr=True)
+    if marks.rows:
+        scores = beside_constant(marks.scores, marks.constant_scores)
+        console().print(f"Against {truth!r} in {counted(marks.rows, 'row')}: {scores}.")
+    if marks.covered is not None:
+        console().print(f"The ranges hold {marks.covered:.1%} of those values.")

@@ -1,28 +1,33 @@
 """What the classifier and the regressor share: the way from a table to a fitted ensemble."""
 
-from functools import partial
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 
+from downslope.estimators.ensemble.contest import best_target
 from downslope.estimators.ensemble.recipes import Recipe
-from downslope.estimators.ensemble.rows import FEWEST_TO_HOLD_OUT, Rows, condensed, copies, hold_out, without_weightless
+from downslope.estimators.ensemble.rows import FEWEST_TO_HOLD_OUT, Division, Rows, copies, hold_out, without_weightless
 from downslope.estimators.ensemble.scoring import scorer_for
 from downslope.estimators.ensemble.threads import workers_for
 from downslope.estimators.ensemble.training import Training
 from downslope.estimators.fitted import Fitted
+from downslope.estimators.growing import grown, with_filled
 from downslope.estimators.inputs import Columns, checked_weights
-from downslope.estimators.model import Model
+from downslope.estimators.model import Model, Review
 from downslope.estimators.model_file import write_model
 from downslope.estimators.parameters import Parameters
+from downslope.estimators.review.reviewing import review
 from downslope.storage import StrPath
 from downslope.tables.encoding.encoder import Encoder
+from downslope.tables.encoding.extents import Extents
+from downslope.tables.encoding.typed import Typed
 from downslope.tables.task.targets import Target
 
 
 class MLP(Fitted, Parameters):
-    """Fits and predicts. Subclasses say what a target is, through the first three methods."""
+    """Fits and predicts. Subclasses say what a target is, through the first five methods."""
 
     def _checked_target(self, y: Any) -> np.ndarray:
         raise NotImplementedError
@@ -32,8 +37,16 @@ class MLP(Fitted, Parameters):
         raise NotImplementedError
 
     def _reweighted(self, rows: Rows, training: Rows, target: Target) -> Rows:
-        """Return encoded rows with any weights that their classes add, which may depend on the training rows."""
+        """Return rows with any weights that their classes add, which may depend on the training rows."""
         return rows
+
+    def _learn_encoding(self, model: Model, rows: Rows) -> None:
+        """Fit a new model's encoder to its training rows."""
+        model.encoder.fit(rows.X, model.target.standardised(rows.y))
+
+    def _rivals(self, target: Target) -> list[Target]:
+        """Return other ways to learn a new model's target, for held-out rows to choose among."""
+        return []
 
     def fit(
         self,
@@ -46,7 +59,7 @@ class MLP(Fitted, Parameters):
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Learn from a table. After Ctrl-C, the model predicts with the networks trained so far.
+        """Learn from a table. After Ctrl-C, an earlier model is kept, or else the networks trained so far.
 
         Args:
             X: A data frame with numbers, text, dates and gaps; an array, with NaN for gaps; or a sparse matrix.
@@ -56,81 +69,87 @@ class MLP(Fitted, Parameters):
             X_val: Rows to validate on, with `y_val` and perhaps `sample_weight_val`. Given them, every network
                 trains on all of `X`.
         """
-        self._validate_params()
+        self._check_arguments()
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val must be given together.")
-        previous = getattr(self, "model_", None) if self.warm_start else None
-        columns, table = (previous.columns, previous.columns.read(X, self)) if previous else Columns.learn(X, self)
+        earlier = getattr(self, "model_", None) if self.warm_start else None
+        columns, table = (earlier.columns, earlier.columns.read(X, self)) if earlier else Columns.learn(X, self)
         given = self._rows(table, y, sample_weight, "sample_weight")
         rows, groups = without_weightless(given, groups)
-        holds_out = self.early_stopping and X_val is None and self.validation_fraction != 0
-        if holds_out and groups is None and self.max_iter == "auto":
-            rows = condensed(rows)
+        if earlier:
+            model = self._continued(earlier, rows)
+        else:
+            model = self._new_model(columns, rows, self._learn_target(given.y, rows.y), y)
 
-        model = previous or self._new_model(columns, self._learn_target(given.y, rows.y))
-        rows, validation = rows._replace(y=model.target.encode(rows.y)), None
+        validation = None
         if X_val is not None:
             validation = self._rows(columns.read(X_val, self), y_val, sample_weight_val, "sample_weight_val")
-            validation = validation._replace(y=model.target.encode(validation.y))
             validation = self._reweighted(validation, rows, model.target)
+            model.target = model.target.allowing(validation.y)
         rows, groups = without_weightless(self._reweighted(rows, rows, model.target), groups)
-        return self._fit(model, rows, groups, validation, holds_out and len(rows.y) >= FEWEST_TO_HOLD_OUT)
+        division = self._divided(model, rows, groups, validation)
+        division = self._encoded(model, division)[model.target] if earlier else self._set_up(model, division)
 
-    def _fit(
-        self, model: Model, rows: Rows, groups: np.ndarray | None, validation: Rows | None, holds_out: bool
-    ) -> Self:
-        """Encode checked rows, divide them into folds, and train."""
-        fraction = self._fraction(rows.y) if holds_out else 0.0
-        if holds_out and groups is None:
-            groups = copies(rows.X)
-        split = partial(hold_out, rows.y, fraction=fraction, groups=groups, seed=model.seed)
-        if holds_out and self.n_networks == 1:  # no network trains on these, so the encoder must not see them either
-            holds_out = False
-            for held in split(folds=1):
-                rows, validation = rows.take(np.delete(np.arange(len(rows.y)), held)), rows.take(held)
-        encoder = model.encoder
-        rows = rows._replace(X=(encoder.transform if model.members else encoder.fit_transform)(rows.X, rows.y))
-        validation = validation and validation._replace(X=encoder.transform(validation.X))
+        stops = bool(self.early_stopping and division.validates)
+        recipes = self._recipes(division.training_rows, model.encoder.width, model.target.outputs, stops)
+        return self._train(model, recipes, division)
 
-        folds = _folds_of(model) or self._folds(round(len(rows.y) * (1 - fraction)), encoder.width)
-        held_out = split(folds=folds) if holds_out else []
-        stops = bool(self.early_stopping and (held_out or validation))
-        training_rows = len(rows.y) - min(map(len, held_out), default=0)
-        recipes = self._recipes(training_rows, encoder.width, model.target.outputs, stops)
-        return self._train(model, recipes, folds, rows, held_out, validation, adapts=self.n_networks == "auto")
+    def _divided(self, model: Model, rows: Rows, groups: np.ndarray | None, validation: Rows | None) -> Division:
+        """Decide how many folds there are, and which rows each validates on."""
+        count, y = len(rows.y), model.target.standardised(rows.y)
+        holds_out = self.early_stopping and validation is None and count >= FEWEST_TO_HOLD_OUT
+        fraction = self._fraction(y) if holds_out else 0.0
+        folds = _folds_of(model) or self._folds(round(count * (1 - fraction)), rows.X.shape[1])
+        if not fraction:
+            return Division(rows, folds, validation=validation)
+        held_out = hold_out(y, folds, fraction, copies(rows.X) if groups is None else groups, model.seed)
+        if self.n_networks == 1 and held_out:  # no network trains on these, so the encoder must not see them either
+            training = np.delete(np.arange(count), held_out[0])
+            return Division(rows.take(training), folds, validation=rows.take(held_out[0]))
+        return Division(rows, folds, held_out)
+
+    def _set_up(self, model: Model, division: Division) -> Division:
+        """Give a new model its encoding and the target that suits it, and return the rows as it encodes them."""
+        self._learn_encoding(model, division.rows)
+        candidates = self._encoded(model, division, *(self._rivals(model.target) if division.validates else []))
+        if len(candidates) > 1:
+            model.target = best_target(candidates, model.seed, workers_for(self.n_jobs))
+        return candidates[model.target]
+
+    def _encoded(self, model: Model, division: Division, *rivals: Target) -> dict[Any, Division]:
+        rows, validation = division.rows, division.validation
+        inputs = model.encoder.transform(rows.X, model.target.standardised(rows.y))
+        validation_inputs = validation and model.encoder.transform(validation.X)
+        return {target: division.encoded(inputs, validation_inputs, target) for target in (model.target, *rivals)}
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, target: Target | None) -> Self:
-        self._validate_params()
-        model = getattr(self, "model_", None)
-        columns, table = (model.columns, model.columns.read(X, self)) if model else Columns.learn(X, self)
-        rows = self._rows(table, y, sample_weight, "sample_weight")
-        if model is None:
-            model = self._new_model(columns, target or self._learn_target(rows.y, rows.y))
-            model.encoder.fit(table)
-        rows = Rows(model.encoder.transform(table), model.target.encode(rows.y), rows.weight)
-        recipes = {"main": self._streaming_recipe(model.encoder.width, model.target.outputs)}
+        self._check_arguments()
+        if earlier := getattr(self, "model_", None):
+            columns = with_filled(earlier.columns, X)
+            rows = self._rows(columns.read(X, self), y, sample_weight, "sample_weight")
+            model = grown(self._continued(earlier, rows), columns, Typed.of(rows.X))
+        else:
+            columns = with_filled(Columns.learn(X, self)[0], X, ("constant",))
+            table = columns.read(X, self)
+            rows = self._rows(table, y, sample_weight, "sample_weight")
+            model = self._new_model(columns, rows, target or self._learn_target(rows.y, rows.y), y)
+            model.encoder = model.encoder.fit(table).widened(table)[0]  # even a level seen once may come again
         folds = _folds_of(model) or (1 if self.n_networks == "auto" else int(self.n_networks))
-        return self._train(model, recipes, folds, self._reweighted(rows, rows, model.target), [], None, adapts=False)
+        division = Division(self._reweighted(rows, rows, model.target), folds)
+        division = division.encoded(model.encoder.transform(rows.X), None, model.target)
+        recipes = {"main": self._streaming_recipe(model.encoder.width, model.target.outputs)}
+        return self._train(model, recipes, division)
 
-    def _train(
-        self,
-        model: Model,
-        recipes: dict[str, Recipe],
-        folds: int,
-        rows: Rows,
-        held_out: list[np.ndarray],
-        validation: Rows | None,
-        adapts: bool,
-    ) -> Self:
+    def _train(self, model: Model, recipes: dict[str, Recipe], division: Division) -> Self:
         if model.members:
-            self._check_layers(model)
             recipes = {member.recipe: recipes.get(member.recipe, recipes["main"]) for member in model.members}
-        scorer = scorer_for(self.scoring, model.target)
-        training = Training(model, recipes, folds, rows, held_out, validation, adapts, scorer, self.verbose)
+        scorer, workers = scorer_for(self.scoring, model.target), workers_for(self.n_jobs)
+        replaces = not model.members and hasattr(self, "model_")
         try:
-            training.run(workers_for(self.n_jobs))
+            Training(model, recipes, division, scorer, self.verbose).run(workers)
+            model.review = review(model, division, workers)
         except KeyboardInterrupt:
-            if model.members:
+            if model.members and not replaces:
                 self.model_ = model
             raise
         self.model_ = model
@@ -141,24 +160,30 @@ class MLP(Fitted, Parameters):
         check_consistent_length(table, y)
         return Rows(table, y, checked_weights(weight, len(y), weight_name))
 
-    def _new_model(self, columns: Columns, target: Target) -> Model:
+    def _new_model(self, columns: Columns, rows: Rows, target: Target, y: Any) -> Model:
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return Model(columns, Encoder(self.preprocessing), target, seed)
+        name = getattr(y, "name", None)
+        name = name if isinstance(name, str | int) else None
+        return Model(columns, Encoder(self.preprocessing), target, seed, Extents.learn(Typed.of(rows.X)), name)
 
-    def _check_layers(self, model: Model) -> None:
+    def _continued(self, model: Model, rows: Rows) -> Model:
+        """Return a model with the same networks, ready to train them on these rows."""
         network = model.members[0].network
         if self._hidden() not in (None, network.sizes[1:-1]) or self.activation != network.activation:
             raise ValueError(
                 f"The fitted networks have {network.activation} layers of {network.sizes[1:-1]}, and cannot continue "
                 "with others. Call fit with warm_start=False to start again."
             )
+        extents = model.extents and model.extents.including(Typed.of(rows.X))
+        return replace(model, target=model.target.allowing(rows.y), extents=extents, review=Review())
 
-    def _predictions(self, X: Any) -> np.ndarray:
-        return self._model.predictions(self._model.columns.read(X, self), workers_for(self.n_jobs))
+    def _table(self, X: Any) -> Typed:
+        return Typed.of(self._model.columns.read(X, self))
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's prediction, in the labels or units of the training target."""
-        return self._model.target.decode(self._predictions(X))
+        table, target = self._table(X), self._model.target
+        return target.decode(self._model.predictions(table, workers_for(self.n_jobs)), target.trend.effects(table))
 
     def save(self, path: StrPath) -> None:
         """Write the model to one file of arrays and JSON, which `load` reads."""

@@ -51,6 +51,11 @@ class Fitted:
         return self._model.target.outputs
 
     @property
+    def loss_function_(self) -> str:
+        """The name of the loss that the networks were trained with."""
+        return self._model.target.loss
+
+    @property
     def n_layers_(self) -> int:
         """The number of layers, counting inputs and outputs."""
         return len(self.members_[0].network.sizes)
@@ -72,7 +77,7 @@ class Fitted:
 
     @property
     def loss_curve_(self) -> list[float]:
-        """The training loss of each epoch: log loss, or the mean squared error of the standardised target."""
+        """The training loss of each epoch: log loss, or the squared error or Poisson deviance of the scaled target."""
         return list(self.members_[0].loss)
 
     @property
@@ -106,7 +111,17 @@ class Fitted:
 
         Those rows also chose the epochs and the blend, so this is a guide and not a test score.
         """
-        return dict(self._model.scores)
+        return dict(self._model.review.scores)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share, in the order given, of the rise in held-out loss when its values are shuffled.
+
+        The shares add up to 1, unless no column helps. A column that was left out has none.
+        """
+        if (importances := self._model.review.importances) is None:
+            raise AttributeError(self._model.lacks("feature_importances_"))
+        return importances.copy()
 
     def plot_curves(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the training and validation loss by epoch, for each fold's main network, and return the axes."""

@@ -1,26 +1,31 @@
 """The two estimators."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from downslope.estimators.base import MLP
 from downslope.estimators.ensemble.rows import Rows
+from downslope.estimators.ensemble.threads import workers_for
 from downslope.estimators.inputs import checked_labels, checked_values
+from downslope.estimators.model import Model
 from downslope.estimators.model_file import read_model
+from downslope.estimators.parameters import SWITCH, either, instance, one_of
+from downslope.settings import Factor, require
 from downslope.storage import StrPath
-from downslope.tables.task.targets import Classes, Target, Values, without_wild_values
+from downslope.tables.encoding.typed import Typed
+from downslope.tables.task.targets import Amounts, Classes, Target, Values, without_wild_values
 
 
 def _is_stochastic(estimator: MLP) -> bool:
     return estimator.solver != "lbfgs"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
     """Neural networks that predict one quantity or several from a table, with no tuning or preprocessing.
 
@@ -53,18 +58,49 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
         preprocessing: "bins" scales each number and also spreads it over quantile bins; "scale" only scales it;
             "none" leaves numbers, and a regressor's target, as they are.
         n_jobs: The number of threads. None takes the cores that this process is allowed.
+        loss: "squared_error"; "poisson", for counts and other amounts; or "auto", which tries both on held-out rows
+            if the target is never negative. Both predict the mean.
+        allow_negative: Whether a target that is never negative in training may be predicted negative.
     """
+
+    loss: Annotated[str, one_of("auto", "squared_error", "poisson")] = "auto"
+    allow_negative: Annotated[bool, SWITCH] = False
 
     def _checked_target(self, y: Any) -> np.ndarray:
         y = checked_values(y)
         return y if self.preprocessing == "none" else without_wild_values(y)
 
     def _learn_target(self, y: np.ndarray, weighted: np.ndarray) -> Target:
-        return Values.learn(weighted, scaled=self.preprocessing != "none")
+        target = Values.learn(weighted, scaled=self.preprocessing != "none")
+        if self.loss == "poisson":
+            return Amounts.of(target).allowing(weighted)
+        return target.allowing(np.full((1, target.outputs), -1)) if self.allow_negative else target
+
+    def _learn_encoding(self, model: Model, rows: Rows) -> None:
+        """Past the training range a prediction follows the trend, and the networks see only the range's end."""
+        if self.preprocessing == "none":
+            return super()._learn_encoding(model, rows)
+        assert isinstance(model.target, Values) and model.extents
+        model.target = model.target.following(Typed.of(rows.X), rows.y)
+        super()._learn_encoding(model, rows)
+        return model.encoder.hold_within(*model.target.trend.ranges(model.extents))
+
+    def _rivals(self, target: Target) -> list[Target]:
+        assert isinstance(target, Values)
+        return [Amounts.of(target)] if self.loss == "auto" and target.could_be_amounts else []
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Return the low and high ends, each shaped as `predict` is, of a range for each row's true value.
+
+        About `coverage` of the rows that are like the training rows fall within theirs.
+        """
+        require(Factor, coverage=coverage)
+        low, high = self._model.intervals(self._table(X), coverage, workers_for(self.n_jobs))
+        return (low[:, 0], high[:, 0]) if low.shape[1] == 1 else (low, high)
 
     @available_if(_is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch on these rows, holding none out. The first call's rows set the encoding."""
+        """Train for one epoch on these rows, holding none out. The first call's rows set the scales."""
         return self._partial_fit(X, y, sample_weight, None)
 
 
@@ -78,12 +114,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         class_weight: "balanced", or a dict of weights by label. Probabilities then follow the weighted classes.
     """
 
-    class_weight: Any = None
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **MLP._parameter_constraints,
-        "class_weight": [StrOptions({"balanced"}), dict, None],
-    }
+    class_weight: Annotated[Any, either(one_of("balanced"), instance("a dict or None", dict | None))] = None
 
     @property
     def classes_(self) -> np.ndarray:
@@ -101,14 +132,14 @@ class MLPClassifier(ClassifierMixin, MLP):
         if self.class_weight is None:
             return rows
         assert isinstance(target, Classes)
-        factors = target.weights(self.class_weight, training.y, training.weight)[rows.y]
-        return rows._replace(weight=factors if rows.weight is None else factors * rows.weight)
+        by_class = target.weights(self.class_weight, target.encode(training.y), training.weight)
+        return rows.weighted(by_class[target.encode(rows.y)])
 
     @available_if(_is_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch on these rows, holding none out.
 
-        The first call's rows set the encoding, and it must list all the `classes` that will come.
+        The first call's rows set the scales, and it must list all the `classes` that will come.
         """
         if self.class_weight == "balanced":
             raise ValueError('partial_fit never sees all the rows, so class_weight must be a dict, not "balanced".')
@@ -124,7 +155,7 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each row's probability of each of `classes_`."""
-        return self._predictions(X)
+        return self._model.predictions(self._table(X), workers_for(self.n_jobs))
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""
@@ -142,6 +173,6 @@ def load(path: StrPath) -> MLPClassifier | MLPRegressor:
     model, arguments = read_model(path)
     estimator = MLPClassifier() if isinstance(model.target, Classes) else MLPRegressor()
     estimator.set_params(**{name: arguments[name] for name in estimator.get_params() if name in arguments})
-    estimator._validate_params()
+    estimator._check_arguments()
     estimator.model_ = model
     return estimator

@@ -1,6 +1,7 @@
 """A fitted model as arrays and JSON. docs/formats.md describes the file."""
 
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,21 @@ import numpy as np
 from downslope import schedules
 from downslope.estimators.ensemble.member import Member
 from downslope.estimators.inputs import Columns
-from downslope.estimators.model import Model
+from downslope.estimators.model import Model, Review
+from downslope.estimators.review.intervals import Spread
 from downslope.network import Network
 from downslope.rules import RULES
-from downslope.settings import Count, NonNegative, Settings, Whole, require
+from downslope.settings import Count, NonNegative, Whole, plain, require
+from downslope.stepping.saving import describe
 from downslope.storage import StrPath, read_archive, write_archive
 from downslope.tables import Schema
 from downslope.tables.encoding.encoder import Encoder
-from downslope.tables.task.targets import Classes, Target, Values
+from downslope.tables.encoding.extents import Extents
+from downslope.tables.encoding.numbers import Numbers, no_limits
+from downslope.tables.task.targets import Amounts, Classes, Target, Values
+from downslope.tables.task.trend import Line, Trend
 
-_FORMAT = ("model", 1)
+_FORMAT = ("model", 2)
 _CURVES = ("loss", "validation_loss", "validation_score")
 # The only classes that a file can name.
 _KNOWN = {kind.__name__: kind for kind in (*RULES.values(), *(getattr(schedules, n) for n in schedules.__all__))}
@@ -25,11 +31,7 @@ _KNOWN = {kind.__name__: kind for kind in (*RULES.values(), *(getattr(schedules,
 
 def write_model(path: StrPath, model: Model, arguments: dict[str, Any]) -> None:
     """Write the model, and those of the estimator's arguments that are not the user's own code."""
-    schema, saved = model.columns.schema, {}
-    for name, value in arguments.items():
-        with suppress(TypeError):
-            saved[name] = _plain(value)
-    saved.pop("n_jobs")  # it describes the machine that trained
+    schema, saved = model.columns.schema, _saved_arguments(arguments)
     content = {
         "arguments": saved,
         "columns": model.columns.count,
@@ -38,7 +40,9 @@ def write_model(path: StrPath, model: Model, arguments: dict[str, Any]) -> None:
         "target": _target_to_dict(model.target),
         "members": [_member_to_dict(member) for member in model.members],
         "seed": model.seed,
-        "scores": model.scores,
+        "extents": model.extents and vars(model.extents) | {"levels": list(model.extents.levels.items())},
+        "target_name": model.target_name,
+        "review": _review_to_dict(model.review),
     }
     write_archive(path, *_FORMAT, content)
 
@@ -47,17 +51,31 @@ def read_model(path: StrPath) -> tuple[Model, dict[str, Any]]:
     """Return the model and the estimator's arguments, once every part is known to fit the others."""
     content = read_archive(path, *_FORMAT)
     try:
+        if "review" not in content:
+            _upgrade(content)
         require(Count, columns=content["columns"])
         require(Whole, seed=content["seed"])
         columns = Columns(content["columns"], content["schema"] and Schema.from_dict(content["schema"]))
         members = [_member_from_dict(member) for member in content["members"]]
         encoder, target = Encoder.from_dict(content["encoder"]), _target_from_dict(content["target"])
-        model = Model(columns, encoder, target, content["seed"], members, dict(content["scores"]))
+        extents = content["extents"] and Extents(**content["extents"] | {"levels": dict(content["extents"]["levels"])})
+        review = _review_from_dict(content["review"])
+        model = Model(columns, encoder, target, content["seed"], extents, content["target_name"], members, review)
         _check_agreement(model)
         return model, {name: _revived(value) for name, value in content["arguments"].items()}
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(f"{path} is a damaged model file: {cause}. Train the model again.") from error
+
+
+def _upgrade(content: dict[str, Any]) -> None:
+    """Give a file of format 1 what it lacks, such that it predicts as it did: with no trend, floor or limits."""
+    content |= {"extents": None, "target_name": None, "review": _review_to_dict(Review(content["scores"]))}
+    if "mean" in (target := content["target"]):
+        target |= {"floor": np.full(len(target["mean"]), -np.inf), "trend": [], "loss": Values.loss}
+    if numbers := content["encoder"]["dense"]:
+        columns = len(numbers["center"])
+        numbers |= {"limits": no_limits(columns), "varied": np.ones(columns, bool)}
 
 
 def _check_agreement(model: Model) -> None:
@@ -66,6 +84,15 @@ def _check_agreement(model: Model) -> None:
         raise ValueError("its columns are miscounted")
     if not model.encoder.reads([column.kind for column in schema.columns] if schema else model.columns.count):
         raise ValueError("its encoder does not fit its columns")
+    kinds = [column.kind for column in schema.columns] if schema else ["number"] * model.columns.count
+    if model.extents and len(model.extents.low) != len(kinds):
+        raise ValueError("its record of the training rows does not fit its columns")
+    if any(
+        kinds[line.column] == "category" or line.output >= model.target.outputs for line in model.target.trend.lines
+    ):
+        raise ValueError("its trend does not fit its columns")
+    if model.review.importances is not None and model.review.importances.shape != (model.columns.count,):
+        raise ValueError("its importances do not fit its columns")
     if not any(member.weight for member in model.members):
         raise ValueError("it has no networks")
     for member in model.members:
@@ -91,9 +118,24 @@ def _member_from_dict(content: dict[str, Any]) -> Member:
     return member
 
 
+def _review_to_dict(review: Review) -> dict[str, Any]:
+    if (spread := review.spread) is None:
+        return vars(review)
+    networks = [network.state_dict(training=False) for network in spread.networks]
+    return vars(review) | {"spread": vars(spread) | {"predictions": asdict(spread.predictions), "networks": networks}}
+
+
+def _review_from_dict(content: dict[str, Any]) -> Review:
+    if spread := content["spread"]:
+        networks = [Network.from_state_dict(state) for state in spread["networks"]]
+        spread = Spread(Numbers(**spread["predictions"]), networks, spread["unit"], spread["ratios"])
+    scores, constant_scores = dict(content["scores"]), dict(content["constant_scores"])
+    return Review(scores, content["constant"], constant_scores, content["importances"], spread)
+
+
 def _target_to_dict(target: Target) -> dict[str, Any]:
     if isinstance(target, Values):
-        return vars(target)
+        return vars(target) | {"trend": [vars(line) for line in target.trend.lines], "loss": target.loss}
     labels: Any = target.classes
     if labels.dtype == object:
         labels = labels.tolist()
@@ -104,12 +146,12 @@ def _target_to_dict(target: Target) -> dict[str, Any]:
 
 def _target_from_dict(content: dict[str, Any]) -> Target:
     if "classes" not in content:
-        mean, scale = content["mean"], content["scale"]
-        if not (
-            mean.ndim == 1 and mean.shape == scale.shape and np.isfinite([mean, scale]).all() and (scale > 0).all()
-        ):
+        mean, scale, floor = content["mean"], content["scale"], content["floor"]
+        shaped = mean.ndim == 1 and mean.shape == scale.shape == floor.shape
+        if not (shaped and np.isfinite([mean, scale]).all() and (scale > 0).all() and (floor <= 0).all()):
             raise ValueError("the target's scaling is impossible")
-        return Values(mean, scale)
+        kind = {Values.loss: Values, Amounts.loss: Amounts}[content["loss"]]
+        return kind(mean, scale, floor, Trend(tuple(Line(**line) for line in content["trend"])))
     labels = content["classes"]
     labels = np.array(labels, object) if isinstance(labels, list) else labels
     if labels.ndim != 1 or not 0 < len(labels) == len(set(labels)):
@@ -117,19 +159,22 @@ def _target_from_dict(content: dict[str, Any]) -> Target:
     return Classes(labels, bool(content["multilabel"]))
 
 
+def _saved_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return as JSON values the arguments that come back equal, which leaves out the user's own code."""
+    saved = {}
+    for name, given in arguments.items():
+        value = _plain(given)
+        described = {"items": describe(tuple(value.items()))} if isinstance(value, dict) else describe(value)
+        with suppress(KeyError, TypeError, ValueError):
+            if name != "n_jobs" and _revived(described) == value:  # n_jobs describes the machine that trained
+                saved[name] = described
+    return saved
+
+
 def _plain(value: Any) -> Any:
-    """Return an argument as JSON values, or raise a TypeError if it holds code."""
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, Settings) and _KNOWN.get(type(value).__name__) is type(value):
-        return {"class": type(value).__name__, "settings": {k: _plain(v) for k, v in value.settings().items()}}
     if isinstance(value, dict):
-        return {"items": [_plain(item) for item in value.items()]}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, str | int | float | None):
-        return value
-    raise TypeError(value)
+        return {plain(key): plain(item) for key, item in value.items()}
+    return plain(value)
 
 
 def _revived(value: Any) -> Any:
@@ -139,4 +184,5 @@ def _revived(value: Any) -> Any:
         return value
     if "items" in value:
         return dict(_revived(value["items"]))
-    return _KNOWN[value["class"]](**{name: _revived(setting) for name, setting in value["settings"].items()})
+    settings = value.get("settings", value)  # format 1 nests them
+    return _KNOWN[value["class"]](**{name: _revived(item) for name, item in settings.items() if name != "class"})

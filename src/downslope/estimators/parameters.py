@@ -1,75 +1,82 @@
 """The estimators' arguments: what each may be, and the recipes that they add up to."""
 
-from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval, Options, StrOptions
 
 from downslope.estimators.ensemble.recipes import ADAMW, Recipe, folds_for, fraction_for, recipes_for
 from downslope.network.activations import ACTIVATIONS
 from downslope.rules import Rule, named
 from downslope.rules.scheduling import SCHEDULES
+from downslope.settings import Check, Count, Fraction, NonNegative, Positive, require
 
-_AUTO = StrOptions({"auto"})
-_COUNT = Interval(Integral, 1, None, closed="left")
-_NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 _LBFGS_ITERATIONS = 200
 _STREAMING_RULE = ADAMW.replace(lr=3e-3, weight_decay=0.1)
 
 
+def one_of(*words: str) -> Check:
+    """Return the check that an argument is one of these words."""
+    return Check(" or ".join(map(repr, words)), lambda x: isinstance(x, str) and x in words)
+
+
+def instance(expected: str, kind: Any) -> Check:
+    """Return the check that an argument is of some type."""
+    return Check(expected, lambda x: isinstance(x, kind))
+
+
+def either(*options: Any) -> Check:
+    """Return the check that passes what any of these checks, or of these kinds of setting, does."""
+    checks = [option if isinstance(option, Check) else option.__metadata__[0] for option in options]
+    return Check(", or ".join(check.expected for check in checks), lambda x: any(check.holds(x) for check in checks))
+
+
+def _are_widths(value: Any) -> bool:
+    return all(isinstance(width, int) and width > 0 for width in np.ravel(value).tolist())
+
+
+SWITCH = instance("True or False", bool | np.bool_)
+_AUTO = one_of("auto")
+_FUNCTION = instance("a function", Callable)
+_NEVER = Check("np.inf", lambda x: isinstance(x, float) and x == np.inf)
+_THREADS = Check(
+    "None, or a whole number other than 0", lambda x: x is None or (isinstance(x, int | np.integer) and x != 0)
+)
+_SEED = instance("None, a whole number or a RandomState", int | np.integer | np.random.RandomState | None)
+
+
 @dataclass(eq=False, repr=False)
 class Parameters(BaseEstimator):
-    """Holds the arguments. Whatever is left at "auto" comes from the table's size."""
+    """Holds the arguments, which are checked when they are used. Whatever is left at "auto" comes from the table."""
 
-    hidden_layer_sizes: Any = "auto"
-    activation: str = "relu"
+    hidden_layer_sizes: Annotated[Any, either(Check("> 0 and whole", _are_widths), _AUTO)] = "auto"
+    activation: Annotated[str, one_of(*ACTIVATIONS)] = "relu"
     _: KW_ONLY
-    solver: str | Rule = "auto"
-    alpha: float = 0.0
-    batch_size: int | str = "auto"
-    learning_rate: Any = "cosine"
-    learning_rate_init: float | str = "auto"
-    max_iter: int | str = "auto"
-    shuffle: bool = True
-    random_state: Any = None
-    tol: float = 0.0
-    verbose: bool | int = False
-    warm_start: bool = False
-    early_stopping: bool = True
-    validation_fraction: float | str = "auto"
-    n_iter_no_change: float | str = "auto"
-    scoring: Any = "loss"
-    dropout: float | str = "auto"
-    n_networks: int | str = "auto"
-    preprocessing: Any = "bins"
-    n_jobs: int | None = None
+    solver: Annotated[str | Rule, instance("a rule or a name", str | Rule)] = "auto"
+    alpha: NonNegative = 0.0
+    batch_size: Annotated[int | str, either(_AUTO, Count)] = "auto"
+    learning_rate: Annotated[Any, either(one_of(*SCHEDULES, "adaptive"), _FUNCTION)] = "cosine"
+    learning_rate_init: Annotated[float | str, either(_AUTO, Positive)] = "auto"
+    max_iter: Annotated[int | str, either(_AUTO, Count)] = "auto"
+    shuffle: Annotated[bool, SWITCH] = True
+    random_state: Annotated[Any, _SEED] = None
+    tol: NonNegative = 0.0
+    verbose: Annotated[bool | int, instance("True, False or a whole number", int | np.integer | np.bool_)] = False
+    warm_start: Annotated[bool, SWITCH] = False
+    early_stopping: Annotated[bool, SWITCH] = True
+    validation_fraction: Annotated[float | str, either(_AUTO, Fraction)] = "auto"
+    n_iter_no_change: Annotated[float | str, either(_AUTO, Count, _NEVER)] = "auto"
+    scoring: Annotated[Any, either(instance("a scorer's name", str), _FUNCTION)] = "loss"
+    dropout: Annotated[float | str, either(_AUTO, Fraction)] = "auto"
+    n_networks: Annotated[int | str, either(_AUTO, Count)] = "auto"
+    preprocessing: Annotated[Any, one_of("bins", "scale", "none")] = "bins"
+    n_jobs: Annotated[int | None, _THREADS] = None
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "hidden_layer_sizes": [_AUTO, "array-like", _COUNT],
-        "activation": [StrOptions(set(ACTIVATIONS))],
-        "solver": [str, Rule],
-        "alpha": [_NON_NEGATIVE],
-        "batch_size": [_AUTO, _COUNT],
-        "learning_rate": [StrOptions({*SCHEDULES, "adaptive"}), callable],
-        "learning_rate_init": [_AUTO, Interval(Real, 0, None, closed="neither")],
-        "max_iter": [_AUTO, _COUNT],
-        "shuffle": ["boolean"],
-        "random_state": ["random_state"],
-        "tol": [_NON_NEGATIVE],
-        "verbose": ["verbose"],
-        "warm_start": ["boolean"],
-        "early_stopping": ["boolean"],
-        "validation_fraction": [_AUTO, Interval(Real, 0, 1, closed="left")],
-        "n_iter_no_change": [_AUTO, _COUNT, Options(Real, {np.inf})],
-        "scoring": [str, callable],
-        "dropout": [_AUTO, Interval(Real, 0, 1, closed="left")],
-        "n_networks": [_AUTO, _COUNT],
-        "preprocessing": [StrOptions({"bins", "scale", "none"})],
-        "n_jobs": [Interval(Integral, None, -1, closed="right"), _COUNT, None],
-    }
+    def _check_arguments(self) -> None:
+        for field in fields(self):
+            require(field.type, **{field.name: getattr(self, field.name)})
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the arguments, and if `deep`, a rule's settings as `solver__lr` and so on."""
@@ -97,10 +104,7 @@ class Parameters(BaseEstimator):
     def _hidden(self) -> tuple[int, ...] | None:
         if isinstance(self.hidden_layer_sizes, str):
             return None
-        widths = tuple(np.ravel(self.hidden_layer_sizes).tolist())
-        if not all(isinstance(width, int) and width > 0 for width in widths):
-            raise ValueError(f"hidden_layer_sizes must be > 0 and whole, got {self.hidden_layer_sizes!r}.")
-        return widths
+        return tuple(np.ravel(self.hidden_layer_sizes).tolist())
 
     def _folds(self, rows: int, inputs: int) -> int:
         return folds_for(rows, inputs) if self.n_networks == "auto" else int(self.n_networks)
@@ -118,7 +122,8 @@ class Parameters(BaseEstimator):
             recipes["main"] = replace(recipes["main"], epochs=int(self.max_iter))
         elif self.solver == "lbfgs":
             recipes["main"] = replace(recipes["main"], epochs=_LBFGS_ITERATIONS)
-        return {name: self._pinned(recipe, stops) for name, recipe in recipes.items()}
+        adapts = self.n_networks == "auto"
+        return {name: replace(self._pinned(recipe, stops), adapts=adapts) for name, recipe in recipes.items()}
 
     def _streaming_recipe(self, inputs: int, outputs: int) -> Recipe:
         """Return one epoch at a steady rate, sized for a stream that is longer than any one batch."""

@@ -2,13 +2,13 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit, log_softmax
+from scipy.special import expit, log_softmax, xlogy
 
 from downslope.estimators.ensemble.rows import Rows
 
 # The pull of the weights' sum towards 1, in rows. The sum is the blend's confidence, the inverse of a temperature:
 # a few rows that all happen to be right must not send it to infinity. Values need no calibrating.
-_PULL = {"cross_entropy": 2.0, "binary_cross_entropy": 2.0, "squared_error": 1000.0}
+_PULL = {"cross_entropy": 2.0, "binary_cross_entropy": 2.0, "squared_error": 1000.0, "poisson": 1000.0}
 _MOST_VALUES = 200_000
 
 
@@ -37,6 +37,10 @@ def _surprise(z: np.ndarray, y: np.ndarray, share: np.ndarray, loss: str) -> tup
     if loss == "squared_error":
         variance = (share * np.square(z - y)).sum() + 1e-12
         return np.log(variance) / 2, share * (z - y) / variance
+    if loss == "poisson":  # with whatever dispersion fits, as the variance is above
+        rate = np.exp(np.minimum(z, 30))
+        deviance = (share * (xlogy(y, y) - y * z + rate - y)).sum() + 1e-12
+        return np.log(deviance) / 2, share * (rate - y) / (2 * deviance)
     if loss == "cross_entropy" and z.shape[1] > 1:
         log_p = log_softmax(z, axis=1)
         return -(share * y * log_p).sum(), share * (np.exp(log_p) - y)

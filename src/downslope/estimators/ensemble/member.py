@@ -1,7 +1,7 @@
 """One network of an ensemble, and the inputs that it sees."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,21 @@ class Member:
     validation_loss: list[float] = field(default_factory=list)
     validation_score: list[float] = field(default_factory=list)
     epochs: int = 0
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether training has changed its last layer, which starts empty."""
+        return bool(self.network.weights[-1].any())
+
+    def widened(self, earlier: np.ndarray) -> "Member":
+        """Return the member for more inputs. `earlier` gives each one's old position, or -1 if it is new."""
+        old, is_new = self.network, earlier < 0
+        network = Network([len(earlier), *old.sizes[1:]], old.loss, activation=old.activation)
+        # New weights are small, but not zero, or units that had no other input would stay dead.
+        first = np.where(is_new[:, None], 0.1 * network.weights[0], old.weights[0][earlier])
+        network.parameters[:] = np.append(first, old.parameters[old.weights[0].size :])
+        scale = None if self.scale is None else np.where(is_new, 1, self.scale[earlier])
+        return replace(self, network=network, scale=scale)
 
     def inputs(self, X: Any) -> Any:
         """Return the encoded matrix as this network sees it."""

@@ -30,6 +30,7 @@ class Recipe:
         rule: With its peak rate, which `schedule` then shapes.
         focus: The power of each column's relevance by which its inputs are scaled; 0 treats all alike.
         ramps: The scale of the inputs that bin a number, beside the number itself.
+        adapts: Whether `focus` and `ramps` apply, and held-out rows weigh and calibrate the network in its blend.
         stops: Whether validation decides when to stop, and which epoch to keep. Otherwise the training loss does.
     """
 
@@ -42,6 +43,7 @@ class Recipe:
     schedule: str | Callable[[int], float] = "cosine"
     focus: float = 0.0
     ramps: float = 1.0
+    adapts: bool = False
     alpha: float = 0.0
     shuffle: bool = True
     stops: bool = False
@@ -99,6 +101,16 @@ def scout_for(rows: int) -> Recipe:
     """Return the brief run that finds out which columns matter."""
     rule = ADAMW.replace(weight_decay=2.0)
     return Recipe((64,), rule, _epochs(6, rows), _batch_size(rows, 1.5), dropout=0.1, ramps=0.6)
+
+
+def trial_for(rows: int) -> Recipe:
+    """Return the brief run that tries a way to learn the target."""
+    return Recipe((32, 32), ADAMW.replace(weight_decay=0.5), _epochs(10, rows), _batch_size(rows, 1.5), stops=True)
+
+
+def spread_for(rows: int) -> Recipe:
+    """Return the run that learns the size of a regressor's errors."""
+    return Recipe((32,), ADAMW.replace(weight_decay=2.0), 12, _batch_size(rows, 1.5), dropout=0.1, stops=True)
 
 
 def folds_for(rows: int, inputs: int) -> int:

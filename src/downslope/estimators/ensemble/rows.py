@@ -1,25 +1,29 @@
 """Encoded rows, and which of them each network holds out."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import check_consistent_length, column_or_1d
 
-from downslope.tables.task.duplicates import related_rows, row_hashes
+from downslope.tables.encoding.typed import Typed
+from downslope.tables.task.duplicates import related_rows
 from downslope.tables.task.splits import deal
+from downslope.tables.task.targets import Target
 
 # With fewer rows than this, those held out would say less than they would have taught.
 FEWEST_TO_HOLD_OUT = 20
-_TINY_CELLS = 10_000
 
 
 class Rows(NamedTuple):
-    """Inputs, targets and weights, in the order that `train` takes for validation."""
+    """Inputs, targets and weights, and once they are encoded, the effects of the target's trend if it has one."""
 
     X: Any
     y: np.ndarray
     weight: np.ndarray | None = None
+    effects: np.ndarray | None = None
 
     def take(self, chosen: np.ndarray) -> "Rows":
         """Return the rows with these numbers."""
@@ -28,7 +32,14 @@ class Rows(NamedTuple):
 
     def targets(self, chosen: np.ndarray) -> "Rows":
         """Return the same, without the inputs."""
-        return Rows(None, self.y[chosen], None if self.weight is None else self.weight[chosen])
+        weight, effects = (None if part is None else part[chosen] for part in (self.weight, self.effects))
+        return Rows(None, self.y[chosen], weight, effects)
+
+    def weighted(self, factors: np.ndarray | None) -> "Rows":
+        """Return the rows with their weights multiplied by these."""
+        if factors is None:
+            return self
+        return self._replace(weight=factors if self.weight is None else factors * self.weight)
 
 
 class Fold(NamedTuple):
@@ -41,6 +52,61 @@ class Fold(NamedTuple):
     def sample(self) -> Any:
         """Return the inputs of at most about a thousand training rows."""
         return self.rows.X[self.training[:: 1 + len(self.training) // 1024]]
+
+
+@dataclass(frozen=True)
+class Division:
+    """The rows that each fold trains and validates on.
+
+    Attributes:
+        held_out: For each fold, the numbers of the rows that it validates on, if it holds any out.
+        validation: Rows that every fold validates on instead.
+    """
+
+    rows: Rows
+    folds: int
+    held_out: Sequence[np.ndarray] = ()
+    validation: Rows | None = None
+
+    @property
+    def validates(self) -> bool:
+        return bool(self.held_out or self.validation)
+
+    @property
+    def training_rows(self) -> int:
+        """The most that any fold has."""
+        return len(self.rows.y) - min(map(len, self.held_out), default=0)
+
+    def fold(self, number: int) -> Fold:
+        """Return what one fold's networks learn from."""
+        everything = np.arange(len(self.rows.y))
+        if not self.held_out:
+            return Fold(self.rows, everything, self.validation)
+        held = self.held_out[number]
+        return Fold(self.rows, np.delete(everything, held), self.rows.take(held))
+
+    def encoded(self, inputs: Any, validation_inputs: Any, target: Target) -> "Division":
+        """Return the same division of `examples`."""
+        validation = self.validation and examples(self.validation, validation_inputs, target)
+        return replace(self, rows=examples(self.rows, inputs, target), validation=validation)
+
+    def truth(self) -> Rows:
+        """Return the targets of each fold's validation rows in turn."""
+        if self.validation:
+            return self.validation.targets(np.tile(np.arange(len(self.validation.y)), self.folds))
+        return self.rows.targets(np.concatenate(self.held_out))
+
+
+def examples(rows: Rows, inputs: Any, target: Target) -> Rows:
+    """Return a table's rows as networks learn from them, given their encoded inputs."""
+    effects = target.trend.effects(Typed.of(rows.X)) if target.trend.lines else None
+    return Rows(inputs, target.encode(rows.y, effects), rows.weight, effects).weighted(target.exposure(effects))
+
+
+def given_weights(rows: Rows, target: Target) -> np.ndarray | None:
+    """Return the weights that `examples` began with."""
+    exposure = target.exposure(rows.effects)
+    return rows.weight if exposure is None else rows.weighted(1 / exposure).weight
 
 
 def hold_out(y: np.ndarray, folds: int, fraction: float, groups: Any, seed: int) -> list[np.ndarray]:
@@ -71,14 +137,3 @@ def without_weightless(rows: Rows, groups: Any) -> tuple[Rows, np.ndarray | None
     if not len(kept):
         raise ValueError("class_weight gives every row a weight of zero.")
     return rows.take(kept), None if groups is None else groups[kept]
-
-
-def condensed(rows: Rows) -> Rows:
-    """Return a table of very few distinct rows with each row once, weighted by its copies. Others are unchanged."""
-    if np.prod(rows.X.shape) > _TINY_CELLS:
-        return rows
-    hashes = np.column_stack([row_hashes(rows.X), row_hashes(rows.y)])
-    _, first, inverse = np.unique(hashes, axis=0, return_index=True, return_inverse=True)
-    if len(first) >= FEWEST_TO_HOLD_OUT:
-        return rows
-    return rows.take(first)._replace(weight=np.bincount(inverse, rows.weight).astype(np.float64))

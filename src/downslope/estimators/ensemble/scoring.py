@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
 from downslope.estimators.ensemble.member import Scorer
-from downslope.estimators.ensemble.rows import Rows
+from downslope.estimators.ensemble.rows import Rows, given_weights
 from downslope.network import Network
 from downslope.tables.task.targets import Classes, Target
 
@@ -23,12 +23,15 @@ def scorer_for(scoring: Any, target: Target) -> Scorer | None:
     )
 
     def score(network: Network, rows: Rows) -> float:
-        weights = {"sample_weight": rows.weight} if takes_weights and rows.weight is not None else {}
+        weight = given_weights(rows, target)
+        weights = {"sample_weight": weight} if takes_weights and weight is not None else {}
         if isinstance(target, Classes):
             y = rows.y.astype(int) if target.multilabel else target.classes[rows.y]
             value = scorer(_Classifier(network, target), rows.X, y, **weights)
         else:
-            value = scorer(_Regressor(network, target), rows.X, target.decode(rows.y), **weights)
+            value = scorer(
+                _Regressor(network, target, rows.effects), rows.X, target.decode(rows.y, rows.effects), **weights
+            )
         if np.isnan(value):
             raise ValueError(
                 f"scoring={scoring!r} is undefined on the {len(rows.y)} validation rows. "
@@ -42,14 +45,14 @@ def scorer_for(scoring: Any, target: Target) -> Scorer | None:
 class _View(BaseEstimator):
     """One network as an estimator of encoded rows."""
 
-    def __init__(self, network: Network, target: Any) -> None:
-        self.network, self.target = network, target
+    def __init__(self, network: Network, target: Any, effects: np.ndarray | None = None) -> None:
+        self.network, self.target, self.effects = network, target, effects
 
     def _predictions(self, X: Any) -> np.ndarray:
         return self.target.predictions(self.network.logits(X, threads=1).astype(np.float64))
 
     def predict(self, X: Any) -> np.ndarray:
-        return self.target.decode(self._predictions(X))
+        return self.target.decode(self._predictions(X), self.effects)
 
 
 class _Regressor(RegressorMixin, _View):

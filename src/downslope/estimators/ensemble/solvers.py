@@ -10,10 +10,11 @@ from scipy.optimize import minimize
 from downslope.estimators.ensemble.recipes import ADAMW, Recipe, decay_groups
 from downslope.estimators.ensemble.rows import Fold
 from downslope.network import History, Network, train
-from downslope.rules import Muon, Rule
+from downslope.rules import Rule
 from downslope.rules.scheduling import scheduled
 from downslope.settings import Count, Settings
 from downslope.stepping.options import Plateau
+from downslope.tables.task.targets import Target
 
 Metric = Callable[[Network], float]
 
@@ -26,6 +27,13 @@ class Oversight(NamedTuple):
     report: Callable[[History], None] = lambda history: None
 
 
+def starting_network(recipe: Recipe, inputs: int, fold: Fold, target: Target, seed: int) -> Network:
+    """Return an untrained network that gives the best constant for a fold's training rows."""
+    network, rows = recipe.network(inputs, target, seed), fold.rows.targets(fold.training)
+    network.biases[-1][:] = target.starting_outputs(rows.y, rows.weight)
+    return network
+
+
 def train_by_rule(
     network: Network, fold: Fold, recipe: Recipe, metric: Metric | None, oversight: Oversight, seed: int
 ) -> History:
@@ -33,12 +41,12 @@ def train_by_rule(
     batch_size = min(recipe.batch_size, len(fold.training))
     rule = _with_schedule(recipe, steps=recipe.epochs * -(-len(fold.training) // batch_size))
     groups = decay_groups(rule) or {}
-    if isinstance(rule, Muon):  # which is meant for hidden layers
-        groups[f"weights.{len(network.sizes) - 2}"] = ADAMW.replace(lr=rule.lr, weight_decay=rule.weight_decay)
+    if rule.auxiliary() is not rule:  # a rule for matrices is meant for hidden layers
+        groups[f"weights.{len(network.sizes) - 2}"] = _for_last_layer(rule)
 
     def after_epoch(network: Network, history: History) -> bool:
         oversight.report(history)
-        return not recipe.stops and _stalled(history.loss, recipe)
+        return _stalled(history, recipe)
 
     return train(
         network,
@@ -53,13 +61,11 @@ def train_by_rule(
         rows=fold.training,
         sample_weight=fold.rows.weight,
         dropout=recipe.dropout,
-        l2=_l2(network, recipe.alpha, batch_size),
+        l2=recipe.alpha * l2_per_alpha(network.loss, network.sizes[-1], batch_size),
         groups=groups,
         plateau=Plateau(factor=0.2, patience=2) if recipe.schedule == "adaptive" else None,
-        validation=fold.validation,
+        validation=fold.validation and fold.validation[:3],
         metric=metric,
-        patience=recipe.patience if recipe.stops else None,
-        min_delta=recipe.tol,
         restore_best=recipe.stops,
         callback=after_epoch,
         stop=oversight.stop,
@@ -71,25 +77,25 @@ def train_by_lbfgs(
 ) -> History:
     """Train on the full batch. Each iteration counts as an epoch."""
     rows, history, best = fold.rows.take(fold.training), History(), network.parameters.copy()
-    penalty = _l2(network, recipe.alpha, len(rows.y)) * _is_weight(network)
-    watched = history.loss if not recipe.stops else history.metric if metric else history.val_loss
+    penalty = recipe.alpha * l2_per_alpha(network.loss, network.sizes[-1], len(rows.y)) * _is_weight(network)
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         network.parameters[:] = parameters
-        loss, gradient = network.gradient(*rows, threads=oversight.threads)
+        loss, gradient = network.gradient(*rows[:3], threads=oversight.threads)
         return loss + (penalty * parameters**2).sum() / 2, gradient + penalty * parameters
 
     def after_iteration(intermediate_result: Any) -> None:
         network.parameters[:] = intermediate_result.x
         history.loss.append(float(intermediate_result.fun))
         if fold.validation:
-            history.val_loss.append(network.evaluate(*fold.validation, threads=oversight.threads))
+            history.val_loss.append(network.evaluate(*fold.validation[:3], threads=oversight.threads))
         if metric:
             history.metric.append(metric(network))
+        watched = _watched(history, recipe)
         if watched[-1] == min(watched):
             best[:] = network.parameters
         oversight.report(history)
-        if oversight.stop.is_set() or _stalled(watched, recipe):
+        if oversight.stop.is_set() or _stalled(history, recipe):
             raise StopIteration
 
     start, options = best.astype(np.float64), {"maxiter": recipe.epochs, "gtol": recipe.tol}
@@ -121,16 +127,28 @@ def _with_schedule(recipe: Recipe, steps: int) -> Rule:
     return rule.replace(lr=repeating(lr, steps)) if callable(lr) and lr is not rule.lr else rule
 
 
-def _stalled(losses: list[float], recipe: Recipe) -> bool:
-    if not recipe.patience or len(losses) <= recipe.patience:
+def _for_last_layer(rule: Rule) -> Rule:
+    return ADAMW.replace(lr=rule.auxiliary().lr, weight_decay=rule.settings().get("weight_decay", 0.0))
+
+
+def _watched(history: History, recipe: Recipe) -> list[float]:
+    return (history.metric or history.val_loss) if recipe.stops else history.loss
+
+
+def _stalled(history: History, recipe: Recipe) -> bool:
+    """Whether the last `patience` epochs have improved on the earlier ones by no more than `tol`."""
+    scores = _watched(history, recipe)
+    if not recipe.patience or len(scores) <= recipe.patience:
         return False
-    return min(losses[-recipe.patience :]) > min(losses[: -recipe.patience]) - recipe.tol
+    return min(scores[-recipe.patience :]) >= min(scores[: -recipe.patience]) - recipe.tol
 
 
-def _l2(network: Network, alpha: float, batch_size: int) -> float:
-    """Convert scikit-learn's `alpha`, which is per batch, and goes with losses summed over outputs."""
-    per_output = {"squared_error": 2, "poisson": 2, "binary_cross_entropy": 1}.get(network.loss)
-    return alpha / batch_size * (per_output / network.sizes[-1] if per_output else 1)
+def l2_per_alpha(loss: str, outputs: int, batch_size: int) -> float:
+    """Return `train`'s `l2` for a scikit-learn `alpha` of 1, which is per batch and goes with other forms of loss."""
+    if loss == "cross_entropy":
+        return 1 / batch_size
+    halved = loss in ("squared_error", "poisson")
+    return (2 if halved else 1) / (outputs * batch_size)
 
 
 def _is_weight(network: Network) -> np.ndarray:

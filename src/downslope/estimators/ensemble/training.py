@@ -2,7 +2,6 @@
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,8 +12,8 @@ from downslope.estimators.ensemble.blending import blend
 from downslope.estimators.ensemble.member import Member, Scorer
 from downslope.estimators.ensemble.recipes import Recipe, scout_for
 from downslope.estimators.ensemble.relevance import emphasis, relevance
-from downslope.estimators.ensemble.rows import Fold, Rows
-from downslope.estimators.ensemble.solvers import Oversight
+from downslope.estimators.ensemble.rows import Division, Fold
+from downslope.estimators.ensemble.solvers import Oversight, starting_network
 from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.estimators.model import Model
 from downslope.network import History
@@ -26,42 +25,48 @@ class Training:
 
     Attributes:
         model: Its members are continued, and new ones are added as they are made, so an interrupt loses none.
-        held_out: For each fold, the numbers of the rows that it validates on, if it holds any out.
-        validation: Rows that every fold validates on instead.
-        adapts: Whether to scale inputs by their relevance, and to weigh and calibrate the recipes.
+        division: Of encoded rows.
     """
 
     model: Model
     recipes: dict[str, Recipe]
-    folds: int
-    rows: Rows
-    held_out: Sequence[np.ndarray]
-    validation: Rows | None
-    adapts: bool
+    division: Division
     scorer: Scorer | None = None
     verbose: int = 0
 
+    @property
+    def adapts(self) -> bool:
+        return self.recipes["main"].adapts
+
     def run(self, workers: int) -> None:
         """Train the folds on threads. The result does not depend on how many."""
-        members, order, stop = self.model.members, list(self.recipes), threading.Event()
-        train_fold = partial(self._train_fold, oversight=Oversight(max(1, workers // self.folds), stop))
+        folds, stop = self.division.folds, threading.Event()
+        train_fold = partial(self._train_fold, oversight=Oversight(max(1, workers // folds), stop))
         try:
-            judged = map_on_threads(train_fold, range(self.folds), workers, stop)
+            logits = map_on_threads(train_fold, range(folds), workers, stop)
+        except BaseException:
+            self.model.members[:] = [member for member in self.model.members if member.has_learned or member.weight]
+            raise
         finally:
-            members.sort(key=lambda member: (member.fold, order.index(member.recipe)))
-            if not all(any(member.weight for member in fold) for fold in self.model.folds()):
-                sizes = Counter(member.fold for member in members)
-                for member in members:
-                    member.weight = 1 / sizes[member.fold]
-        if self.held_out or self.validation:
-            self._judge(np.concatenate(judged, axis=1))
+            self._put_in_order()
+        if self.adapts and self.division.validates:
+            weights = blend(np.concatenate(logits, axis=1), self.division.truth(), self.model.target.loss)
+            by_recipe = dict(zip(self.recipes, weights.tolist(), strict=True))
+            for member in self.model.members:
+                member.weight = by_recipe[member.recipe]
+
+    def _put_in_order(self) -> None:
+        """Sort the members, and weigh them alike unless every fold has been weighed before."""
+        members, order = self.model.members, list(self.recipes)
+        members.sort(key=lambda member: (member.fold, order.index(member.recipe)))
+        if not all(any(member.weight for member in fold) for fold in self.model.folds()):
+            sizes = Counter(member.fold for member in members)
+            for member in members:
+                member.weight = 1 / sizes[member.fold]
 
     def _train_fold(self, number: int, oversight: Oversight) -> list[np.ndarray]:
         """Return each recipe's outputs on the fold's validation rows."""
-        fold = Fold(self.rows, np.arange(len(self.rows.y)), self.validation)
-        if self.held_out:
-            held = self.held_out[number]
-            fold = Fold(self.rows, np.delete(fold.training, held), self.rows.take(held))
+        fold = self.division.fold(number)
         members = {member.recipe: member for member in self.model.members if member.fold == number}
         scores = None if members else self._scout(fold, number, oversight)
         logits = []
@@ -76,7 +81,7 @@ class Training:
                 break
             if self.verbose:
                 best = f", validation loss {min(member.validation_loss):.5g}" if member.validation_loss else ""
-                _print(f"Fold {number + 1} of {self.folds}, {name} network: {member.epochs} epochs{best}")
+                _print(f"Fold {number + 1} of {self.division.folds}, {name} network: {member.epochs} epochs{best}")
             if fold.validation:
                 logits.append(member.logits(fold.validation.X))
         return logits
@@ -95,10 +100,7 @@ class Training:
     ) -> Member:
         scale = self._scale(recipe, fold, scores) if self.adapts else None
         inputs = self.model.encoder.width if scale is None else int(np.count_nonzero(scale))
-        network = recipe.network(inputs, self.model.target, seed)
-        _, y, weight = fold.rows.targets(fold.training)
-        network.biases[-1][:] = self.model.target.starting_outputs(y, weight)
-        return Member(network, name, number, scale)
+        return Member(starting_network(recipe, inputs, fold, self.model.target, seed), name, number, scale)
 
     def _scale(self, recipe: Recipe, fold: Fold, scores: np.ndarray | None) -> np.ndarray | None:
         X = fold.rows.X
@@ -108,19 +110,6 @@ class Training:
         if scores is not None:
             scale *= emphasis(scores, recipe.focus, fold.sample() * scale)
         return scale.astype(np.float32)
-
-    def _judge(self, logits: np.ndarray) -> None:
-        """Weigh the recipes, and score their blend, by their outputs on each fold's validation rows in turn."""
-        if self.validation:
-            truth = self.validation.targets(np.tile(np.arange(len(self.validation.y)), self.folds))
-        else:
-            truth = self.rows.targets(np.concatenate(self.held_out))
-        if self.adapts:
-            weights = dict(zip(self.recipes, blend(logits, truth, self.model.target.loss).tolist(), strict=True))
-            for member in self.model.members:
-                member.weight = weights[member.recipe]
-        blended = np.einsum("r,rno->no", [member.weight for member in self.model.folds()[0]], logits)
-        self.model.scores.update(self.model.target.scores(blended, truth.y, truth.weight))
 
     def _seed(self, fold: int, index: int) -> int:
         return int(np.random.SeedSequence([self.model.seed, fold, index]).generate_state(1)[0])

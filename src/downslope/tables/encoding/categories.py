@@ -1,17 +1,17 @@
 """A column of categories as numbers: one input for each common level, and averages where levels are very many."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pandas as pd
-from sklearn.model_selection import KFold
-from sklearn.preprocessing import TargetEncoder
+
+from downslope.tables.encoding.typed import Labels
 
 MOST_LEVELS = 64
 # A level's mean is pulled towards that of all rows, as if by this many more rows.
 _PRIOR_ROWS = 4.0
+_PARTS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,29 +41,49 @@ class Categories:
             raise ValueError("the encoding of categories does not hold together")
 
     @classmethod
-    def learn(cls, column: pd.Series, most: int, targets: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Fit with at most `most` inputs, and return the averages for the training rows too."""
-        labels, codes = _labels_and_codes(column)
-        counts = np.bincount(codes, minlength=len(labels))
-        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        common = order[counts[order] >= min(2, counts.max())][:most]
-        shares = (counts[common] / len(codes)).astype(np.float32)
-        if len(order) <= most or not targets.size:
-            none = np.empty((len(common) + 1, 0))
-            return cls([labels[i] for i in common], shares, none), np.empty((len(codes), 0))
+    def learn(cls, column: Labels, most: int, targets: np.ndarray) -> Self:
+        """Fit with at most `most` inputs. `targets` has a column for each average to take, if levels are more."""
+        counts = column.counts()
+        fewest = min(2, max(counts.values()))
+        common = [level for level, count in counts.items() if count >= fewest][:most]
+        shares = np.array([counts[level] / len(column.codes) for level in common], np.float32)
+        if len(counts) <= most or not targets.size:
+            return cls(common, shares, _no_averages(len(common)))
+        every = cls(list(counts), shares, _no_averages(len(counts)))
+        return replace(every, averages=every._means(every.places(column), targets))
 
-        places = np.argsort(np.argsort(-counts, kind="stable"))[codes]
-        held_out, averages = mean_targets(places, targets)
-        return cls([labels[i] for i in order], shares, averages), held_out
+    def widened(self, column: Labels) -> Self:
+        """Return an encoding in which new levels have inputs too, after the others, while there is room."""
+        new = [level for level in column.counts() if level not in self._place_of]
+        new = new[: MOST_LEVELS - len(self.shares)]
+        if not new or self.averages.size:
+            return self
+        levels = [*self.levels, *new]
+        return type(self)(levels, np.pad(self.shares, (0, len(new))), _no_averages(len(levels)))
 
-    def places(self, column: pd.Series) -> np.ndarray:
+    def places(self, column: Labels) -> np.ndarray:
         """Return each row's place among the levels, which is one past the last if it is unseen."""
-        labels, codes = _labels_and_codes(column)
-        return np.array([self._place_of.get(label, len(self.levels)) for label in labels], np.int32)[codes]
+        place_of, unseen = self._place_of, len(self.levels)
+        return np.array([place_of.get(name, unseen) for name in (*column.names, None)], np.int32)[column.codes]
 
     def encode(self, places: np.ndarray) -> np.ndarray:
         """Return the one-hot rows for these places."""
         return self._rows.take(places, axis=0, mode="clip")
+
+    def training_averages(self, places: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return each training row's averages as other rows give them, or a network would read its target there."""
+        averages = np.empty(targets.shape)
+        parts = np.random.default_rng(0).permutation(len(places)) % _PARTS
+        for part in range(_PARTS):
+            own = parts == part
+            averages[own] = self._means(places[~own], targets[~own])[places[own]]
+        return averages
+
+    def _means(self, places: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        size = len(self.levels) + 1
+        sums = np.column_stack([np.bincount(places, target, size) for target in targets.T])
+        counts = np.bincount(places, minlength=size)[:, None]
+        return (sums + _PRIOR_ROWS * targets.mean(axis=0)) / (counts + _PRIOR_ROWS)
 
     @cached_property
     def _place_of(self) -> dict[str | None, int]:
@@ -75,19 +95,5 @@ class Categories:
         return np.vstack([np.eye(inputs) - self.shares, np.zeros(inputs)], dtype=np.float32)
 
 
-def mean_targets(places: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the smoothed mean target of each row's level, and that of each level in order and then of all rows.
-
-    A row's comes from other rows than itself, or a network would learn to read the row's own target in it.
-    """
-    by_row, by_level, folds = [], [], KFold(5, shuffle=True, random_state=0)
-    for target in targets.T.astype(np.float64):
-        encoder = TargetEncoder(target_type="continuous", smooth=_PRIOR_ROWS, cv=folds)
-        by_row.append(encoder.fit_transform(places[:, None], target))
-        by_level.append(np.append(encoder.encodings_[0], encoder.target_mean_))
-    return np.hstack(by_row), np.column_stack(by_level)
-
-
-def _labels_and_codes(column: pd.Series) -> tuple[list[str | None], np.ndarray]:
-    values = column.array
-    return [None, *values.categories.tolist()], values.codes.astype(np.int32) + 1
+def _no_averages(levels: int) -> np.ndarray:
+    return np.empty((levels + 1, 0))

@@ -1,20 +1,21 @@
 """From a typed frame, an array or a sparse matrix to the float32 matrix that a network reads."""
 
-from collections.abc import Callable
+from copy import copy
 from dataclasses import asdict
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler
 
-from downslope.tables.encoding.categories import MOST_LEVELS, Categories, mean_targets
+from downslope.tables.encoding.categories import MOST_LEVELS, Categories
 from downslope.tables.encoding.numbers import Numbers
+from downslope.tables.encoding.typed import DATE_PARTS, Typed, date_parts
 
 MAX_ENCODED_VALUES = 2**32
 
 Treatment = Literal["bins", "scale", "none"]
+Places = dict[int, np.ndarray]
 
 _MOST_BINS = 32
 _MOST_RAMPS = 400
@@ -27,8 +28,6 @@ _CHUNK_VALUES = 2**17
 # A sparse matrix up to this wide is encoded as the same numbers in an array would be.
 _NARROW = 100
 _SPARSE_BOUND = 3.0
-_DAY = 86_400
-_DATE_PARTS = 4
 
 
 class Encoder:
@@ -40,87 +39,169 @@ class Encoder:
     Args:
         numbers: "bins" scales each number and also spreads it over quantile bins, "scale" only scales it, and
             "none" leaves it as it is.
+
+    Attributes:
+        dense: Encodes the table's numbers: its own, the parts of its dates, and last its categories' averages.
+            None for a wide sparse matrix.
+        categories: By position. Their inputs follow those of `dense`.
     """
 
     def __init__(self, numbers: Treatment = "bins") -> None:
         self.numbers = numbers
-        self._dense: Numbers | None = None
-        self._categories: dict[int, Categories] = {}
+        self.dense: Numbers | None = None
+        self.categories: dict[int, Categories] = {}
         self._dates: list[int] = []
         self._sparse_scale: np.ndarray | None = None
 
-    def fit(self, X: Any) -> Self:
-        """Learn from training rows, without looking at a target."""
-        self._learn(X, None)
+    def fit(self, X: Any, y: np.ndarray | None = None) -> Self:
+        """Learn from training rows.
+
+        Given `y` (class numbers, or a matrix of scaled values), a column with very many levels also gets each
+        level's mean target.
+        """
+        table = Typed.of(X)
+        rows, columns = table.shape
+        self.dense, self.categories, self._dates, self._sparse_scale = None, {}, table.dates, None
+        if stays_sparse(table):
+            unscaled = self.numbers == "none"
+            self._sparse_scale = np.ones(columns) if unscaled else MaxAbsScaler().fit(table.matrix).scale_
+            return self
+        _check_size(rows, columns)
+        levels = min(MOST_LEVELS, max(2 * _room(table), 32))
+        targets = np.empty((rows, 0)) if y is None else _targets(y, _count_of_averages(y))
+        self.categories = {j: Categories.learn(labels, levels, targets) for j, labels in table.categories.items()}
+        sample = np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS) if rows > _SAMPLE_ROWS else slice(None)
+        averages = [block[sample] for block in self.averages(self.places(table), y)]
+        values = self.values(table.take(sample), averages)
+        self.dense = Numbers.learn(values, self._bins(table, values), scaled=self.numbers != "none")
+        _check_size(rows, self.width)
         return self
 
     def fit_transform(self, X: Any, y: np.ndarray | None = None) -> Any:
-        """Learn from training rows, and return their matrix.
-
-        Given `y` (class numbers, or a matrix of scaled values), a column with very many levels also gets each
-        level's mean target. Each training row's is taken from other rows, so this differs from `transform(X)`.
-        """
-        return self._encode(X, self._learn(X, y))
+        """Learn from training rows, and return their matrix."""
+        table = Typed.of(X)
+        return self.fit(table, y).transform(table, y)
 
     def transform(self, X: Any, y: np.ndarray | None = None) -> Any:
         """Return the matrix for any rows. A row's numbers do not depend on the rows beside it.
 
-        For the training rows themselves, pass `y` to get what `fit_transform` gave.
+        For the training rows themselves pass `y`, so that each row's mean targets are taken from other rows.
         """
-        if y is None or len(y) < _FEWEST_TO_CROSS_FIT:
-            return self._encode(X, None)
-        averaged = [(j, c, c.averages.shape[1]) for j, c in self._categories.items() if c.averages.size]
-        return self._encode(X, [mean_targets(c.places(X.iloc[:, j]), _targets(y, n))[0] for j, c, n in averaged])
+        table = Typed.of(X)
+        if self.dense is None:
+            return self._encode_sparse(table.matrix)
+        places = self.places(table)
+        averages = self.averages(places, y)
+        matrix = np.empty((table.shape[0], self.width), np.float32)
+        # A chunk's intermediate arrays stay in the processor's cache.
+        step = max(_CHUNK_VALUES // self.width, 16)
+        for start in range(0, len(matrix), step):
+            rows = slice(start, start + step)
+            values = self.values(table.take(rows), [block[rows] for block in averages])
+            levels = [category.encode(places[j][rows]) for j, category in self.categories.items()]
+            np.concatenate([self.dense.encode(values), *levels], axis=1, out=matrix[rows])
+        return matrix
 
-    def reader(self, X: Any) -> Callable[[slice], Any]:
-        """Return a function that encodes any run of the table's rows, so that the whole need never be held."""
-        if self._dense is None:
-            matrix = X.tocsr() if sparse.issparse(X) else X
-            return lambda rows: self._encode_sparse(matrix[rows])
-        return _Columns(self, X, None).encode
+    def places(self, table: Typed) -> Places:
+        """Return for each category each row's place among its levels."""
+        return {j: category.places(table.columns[j]) for j, category in self.categories.items()}
+
+    def averages(self, places: Places, y: np.ndarray | None = None) -> list[np.ndarray]:
+        """Return the rows' mean targets, for each category that has them."""
+        averaged = [(category, places[j]) for j, category in self.categories.items() if category.averages.size]
+        if y is None or len(y) < _FEWEST_TO_CROSS_FIT:
+            return [category.averages[rows] for category, rows in averaged]
+        return [c.training_averages(rows, _targets(y, c.averages.shape[1])) for c, rows in averaged]
+
+    def values(self, table: Typed, averages: list[np.ndarray]) -> np.ndarray:
+        """Return the float64 matrix that `dense` encodes."""
+        if table.matrix is not None:
+            return np.asarray(table.matrix.toarray() if sparse.issparse(table.matrix) else table.matrix, np.float64)
+        numbers: list[np.ndarray] = []
+        for j, column in enumerate(table.columns):
+            if j not in self.categories:
+                numbers += date_parts(column) if j in self._dates else [column]
+        numbers += [average for block in averages for average in block.T]
+        return np.array(numbers, np.float64).reshape(len(numbers), table.shape[0]).T
+
+    def hold_within(self, low: np.ndarray, high: np.ndarray) -> None:
+        """From now on, take each column's values, or a date's place in time, as no further out than these."""
+        if self.dense is not None:
+            bounded = np.flatnonzero(np.isfinite(low))
+            numbers = np.searchsorted(self._number_columns()[: self._first_average()], bounded)
+            self.dense.limits[:, numbers] = low[bounded], high[bounded]
+
+    def widened(self, X: Any) -> tuple[Self, np.ndarray]:
+        """Return an encoder with inputs for what these rows have and the earlier ones lacked.
+
+        That is new levels, gaps, numbers that were constant, and columns added at the end. The array gives each
+        input's position in this encoder, or -1 if it is new.
+        """
+        if self.dense is None:
+            return self, np.arange(self.width)
+        table, wider = Typed.of(X), copy(self)
+        wider._dates, wider.categories = table.dates, {}
+        level_inputs, start = [], len(self.dense.means)
+        for j, labels in table.categories.items():
+            earlier = self.categories.get(j) or Categories([], np.empty(0, np.float32), np.empty((1, 0)))
+            wider.categories[j] = earlier.widened(labels)
+            count = len(earlier.shares)
+            level_inputs += [*range(start, start + count), *[-1] * (len(wider.categories[j].shares) - count)]
+            start += count
+
+        values = wider.values(table, wider.averages(wider.places(table)))
+        known = len(self.dense.center)
+        numbers = np.insert(np.arange(known), self._first_average(), np.full(values.shape[1] - known, -1))
+        wider.dense, number_inputs = self.dense.widened(values, numbers, self._bins(table, values))
+        return wider, np.array([*number_inputs, *level_inputs], np.intp)
 
     @property
     def width(self) -> int:
         """The number of encoded inputs."""
-        if self._dense is None:
+        if self.dense is None:
             return np.size(self._sparse_scale)  # type: ignore[arg-type]
-        return len(self._dense.means) + sum(len(c.shares) for c in self._categories.values())
+        return len(self.dense.means) + sum(len(c.shares) for c in self.categories.values())
 
     @property
     def sources(self) -> np.ndarray:
         """For each encoded input, a number shared by all the inputs that describe the same quantity."""
-        if self._dense is None:
+        if self.dense is None:
             return np.arange(self.width)
-        first = len(self._dense.center)
-        levels = [np.full(len(c.shares), first + i) for i, c in enumerate(self._categories.values())]
-        return np.concatenate([self._dense.sources, *levels])
+        first = len(self.dense.center)
+        levels = [np.full(len(c.shares), first + i) for i, c in enumerate(self.categories.values())]
+        return np.concatenate([self.dense.sources, *levels])
+
+    @property
+    def columns(self) -> np.ndarray:
+        """For each encoded input, the position of the table's column that it comes from."""
+        if self.dense is None:
+            return self.sources
+        return np.array([*self._number_columns(), *self.categories], np.intp)[self.sources]
 
     @property
     def is_ramp(self) -> np.ndarray:
         """For each encoded input, whether it is one of a number's bins."""
         ramps = np.zeros(self.width, bool)
-        if self._dense is not None:
-            ramps[len(self._dense.center) :][: len(self._dense.ramp_columns)] = True
+        if self.dense is not None:
+            ramps[len(self.dense.center) :][: len(self.dense.ramp_columns)] = True
         return ramps
 
     def reads(self, columns: int | list[str]) -> bool:
         """Return whether it was fitted to an array of so many columns, or to a frame with these kinds of column."""
-        if self._dense is None:
+        if self.dense is None:
             scale = self._sparse_scale
             return scale is not None and scale.shape == (columns,) and bool(((scale > 0) & (scale < np.inf)).all())
         if isinstance(columns, int):
-            return not self._categories and not self._dates and len(self._dense.center) == columns
+            return not self.categories and not self._dates and len(self.dense.center) == columns
         categories, dates = ([j for j, kind in enumerate(columns) if kind == k] for k in ("category", "date"))
-        averages = sum(category.averages.shape[1] for category in self._categories.values())
-        numbers = len(columns) - len(categories) + (_DATE_PARTS - 1) * len(dates) + averages
-        return (list(self._categories), self._dates, len(self._dense.center)) == (categories, dates, numbers)
+        return (list(self.categories), self._dates, self._column_count()) == (categories, dates, len(columns))
 
     def to_dict(self) -> dict[str, Any]:
         """Return what was learned, as JSON values and arrays."""
         return {
             "numbers": self.numbers,
-            "dense": self._dense and asdict(self._dense),
-            "categories": [{"column": j, **asdict(c)} for j, c in self._categories.items()],
+            "dense": self.dense and asdict(self.dense),
+            "categories": [{"column": j, **asdict(c)} for j, c in self.categories.items()],
             "dates": self._dates,
             "sparse_scale": self._sparse_scale,
         }
@@ -129,52 +210,33 @@ class Encoder:
     def from_dict(cls, content: dict[str, Any]) -> Self:
         """Rebuild an encoder from `to_dict`."""
         encoder = cls(content["numbers"])
-        encoder._dense = content["dense"] and Numbers(**content["dense"])
-        encoder._categories = {
+        encoder.dense = content["dense"] and Numbers(**content["dense"])
+        encoder.categories = {
             c["column"]: Categories(c["levels"], c["shares"], c["averages"]) for c in content["categories"]
         }
         encoder._dates, encoder._sparse_scale = content["dates"], content["sparse_scale"]
         return encoder
 
-    def _learn(self, X: Any, y: np.ndarray | None) -> list[np.ndarray] | None:
-        rows, columns = X.shape
-        self._dense, self._categories, self._dates, self._sparse_scale = None, {}, [], None
-        if sparse.issparse(X) and columns > _NARROW:
-            self._sparse_scale = np.ones(columns) if self.numbers == "none" else MaxAbsScaler().fit(X).scale_
-            return None
-        _check_size(rows, columns)
-        room = _COMFORTABLE_VALUES // (rows * columns)
-        averages = []
-        if isinstance(X, pd.DataFrame):
-            targets = np.empty((rows, 0))
-            if y is not None:  # the last class's share follows from the others'
-                targets = _targets(y, _MOST_AVERAGES if y.ndim == 2 else min(y.max(), _MOST_AVERAGES))
-            for j, dtype in enumerate(X.dtypes):
-                if isinstance(dtype, pd.CategoricalDtype):
-                    most = min(MOST_LEVELS, max(2 * room, 32))
-                    self._categories[j], held_out = Categories.learn(X.iloc[:, j], most, targets)
-                    averages.append(held_out)
-                elif dtype.kind == "M":
-                    self._dates.append(j)
-        sample = np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS) if rows > _SAMPLE_ROWS else slice(None)
-        values = _Columns(self, X, averages).numbers(sample)
-        bins = min(round(2.2 * rows**0.25), _MOST_BINS, _MOST_RAMPS // max(values.shape[1], 1), room - 1)
-        wanted = self.numbers == "bins" and bins >= 3
-        self._dense = Numbers.learn(values, bins if wanted else 0, scaled=self.numbers != "none")
-        _check_size(rows, self.width)
-        return averages
+    def _averaged_columns(self) -> list[int]:
+        return [j for j, category in self.categories.items() for _ in category.averages.T]
 
-    def _encode(self, X: Any, averages: list[np.ndarray] | None) -> Any:
-        if self._dense is None:
-            return self._encode_sparse(X)
-        columns = _Columns(self, X, averages)
-        matrix = np.empty((X.shape[0], self.width), np.float32)
-        # A chunk's intermediate arrays stay in the processor's cache.
-        step = max(_CHUNK_VALUES // self.width, 16)
-        for start in range(0, len(matrix), step):
-            rows = slice(start, start + step)
-            columns.encode(rows, out=matrix[rows])
-        return matrix
+    def _first_average(self) -> int:
+        assert self.dense is not None
+        return len(self.dense.center) - len(self._averaged_columns())
+
+    def _column_count(self) -> int:
+        return self._first_average() - (DATE_PARTS - 1) * len(self._dates) + len(self.categories)
+
+    def _number_columns(self) -> np.ndarray:
+        """Return the column that each of `dense`'s numbers comes from."""
+        numbers = np.ones(self._column_count(), int)
+        numbers[self._dates], numbers[list(self.categories)] = DATE_PARTS, 0
+        return np.array([*np.repeat(np.arange(len(numbers)), numbers), *self._averaged_columns()], np.intp)
+
+    def _bins(self, table: Typed, values: np.ndarray) -> int:
+        affordable = min(_MOST_BINS, _MOST_RAMPS // max(values.shape[1], 1), _room(table) - 1)
+        bins = min(round(2.2 * table.shape[0] ** 0.25), affordable)
+        return bins if self.numbers == "bins" and bins >= 3 else 0
 
     def _encode_sparse(self, X: Any) -> sparse.csr_array:
         assert self._sparse_scale is not None
@@ -185,43 +247,19 @@ class Encoder:
         return sparse.csr_array((np.float32(values), matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-class _Columns:
-    """A table taken apart once, so that chunks of its rows are cheap to read."""
-
-    def __init__(self, encoder: Encoder, X: Any, averages: list[np.ndarray] | None) -> None:
-        self._encoder = encoder
-        self._categories: list[tuple[Categories, np.ndarray]] = []
-        if not isinstance(X, pd.DataFrame):
-            self._blocks = [X.tocsr() if sparse.issparse(X) else X]
-            return
-        self._blocks = []
-        for j, (_, column) in enumerate(X.items()):
-            if category := encoder._categories.get(j):
-                self._categories.append((category, category.places(column)))
-            elif j in encoder._dates:
-                self._blocks.append(_date_parts(column.to_numpy()))
-            else:
-                self._blocks.append(column.to_numpy(np.float64)[:, None])
-        self._blocks += averages or [category.averages[places] for category, places in self._categories]
-
-    def encode(self, rows: slice, out: np.ndarray | None = None) -> np.ndarray:
-        assert self._encoder._dense is not None
-        levels = [category.encode(places[rows]) for category, places in self._categories]
-        return np.concatenate([self._encoder._dense.encode(self.numbers(rows)), *levels], axis=1, out=out)
-
-    def numbers(self, rows: slice | np.ndarray) -> np.ndarray:
-        blocks = [block[rows] for block in self._blocks]
-        if sparse.issparse(blocks[0]):
-            blocks = [blocks[0].toarray()]
-        return np.concatenate([block.T for block in blocks], dtype=np.float64).T
+def stays_sparse(table: Typed) -> bool:
+    """Whether a table is a sparse matrix that is too wide to treat as an array."""
+    return sparse.issparse(table.matrix) and table.shape[1] > _NARROW
 
 
-def _date_parts(dates: np.ndarray) -> np.ndarray:
-    """Return each date's place in time, in its year, in its week and in its day."""
-    second = np.timedelta64(1, "s")
-    time = (dates - np.datetime64("1970-01-05")) / second  # a Monday
-    in_year = (dates - dates.astype("datetime64[Y]")) / second
-    return np.column_stack([time, in_year, np.floor(time / _DAY) % 7, time % _DAY])
+def _room(table: Typed) -> int:
+    """Return how many inputs each column can comfortably have."""
+    return _COMFORTABLE_VALUES // (table.shape[0] * table.shape[1])
+
+
+def _count_of_averages(y: np.ndarray) -> int:
+    """The last class's share follows from the others'."""
+    return _MOST_AVERAGES if y.ndim == 2 else min(y.max(), _MOST_AVERAGES)
 
 
 def _targets(y: np.ndarray, most: int) -> np.ndarray:

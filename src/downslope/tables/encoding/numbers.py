@@ -1,6 +1,6 @@
 """Columns of numbers as a network likes them: scaled so that outliers cannot dominate, and spread over bins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -26,6 +26,8 @@ class Numbers:
         gap_columns: The columns that have a flag.
         means: Per output, subtracted last.
         squashed: Whether values are bounded.
+        limits: Per column, the least value that is told apart, and in a second row the greatest.
+        varied: Per column, whether training showed more than one value, and so gave it a scale.
     """
 
     center: np.ndarray
@@ -36,6 +38,8 @@ class Numbers:
     gap_columns: np.ndarray
     means: np.ndarray
     squashed: bool
+    limits: np.ndarray
+    varied: np.ndarray
 
     def __post_init__(self) -> None:
         columns, ramps = len(self.center), len(self.ramp_columns)
@@ -48,6 +52,8 @@ class Numbers:
                 for a in (self.ramp_columns, self.gap_columns)
             )
             and (self.scale > 0).all()
+            and (self.limits.shape, self.varied.shape, self.varied.dtype) == ((2, columns), (columns,), bool)
+            and (self.limits[0] <= self.limits[1]).all()
         ):
             raise ValueError("the encoding of numbers does not hold together")
 
@@ -57,20 +63,60 @@ class Numbers:
         columns = values.shape[1]
         center, scale = np.zeros(columns), np.ones(columns)
         ramps = [np.empty((3, 0))]
-        gaps = np.isnan(values)
+        gaps, varied = np.isnan(values), np.full(columns, not scaled)
         for j in range(columns if scaled else 0):
             if len(known := np.sort(values[~gaps[:, j], j])):
                 center[j], scale[j] = _center_and_scale(known)
+                varied[j] = known[0] < known[-1]
                 edges = _bin_edges(_standardise(known, center[j], scale[j]), bins)
                 ramps.append(np.array([np.full(len(edges) - 1, j), edges[:-1], _RAMP_HEIGHT / np.diff(edges)]))
         ramp_columns, starts, slopes = np.hstack(ramps)
         gap_columns = np.flatnonzero(gaps.any(axis=0))
         means = np.zeros(columns + len(starts) + len(gap_columns), np.float32)
         starts, slopes = starts.astype(np.float32), slopes.astype(np.float32)
-        numbers = cls(center, scale, ramp_columns.astype(np.int64), starts, slopes, gap_columns, means, scaled)
+        ramp_columns, limits = ramp_columns.astype(np.int64), no_limits(columns)
+        numbers = cls(center, scale, ramp_columns, starts, slopes, gap_columns, means, scaled, limits, varied)
         if scaled:
             means += numbers.encode(values[:: 1 + len(values) // 4096]).mean(axis=0)
         return numbers
+
+    def widened(self, values: np.ndarray, earlier: np.ndarray, bins: int) -> tuple["Numbers", np.ndarray]:
+        """Learn from later rows the columns that are new or have begun to vary, and flag new gaps.
+
+        `earlier` gives each column's position in this encoding, or -1. The array returned does so for each output.
+        """
+        known = np.flatnonzero(earlier >= 0)  # in their old order
+        least, most = np.fmin.reduce(values[:, known]), np.fmax.reduce(values[:, known])
+        limits = no_limits(len(earlier))
+        limits[:, known] = np.fmin(self.limits[0], least), np.fmax(self.limits[1], most)
+        kept = np.zeros(len(earlier), bool)
+        kept[known] = self.varied | ~((least < self.center) | (most > self.center))
+        flagged = known[self.gap_columns]
+        unflagged = np.setdiff1d(np.flatnonzero(np.isnan(values).any(axis=0)), flagged)
+        if kept.all() and not len(unflagged):
+            return replace(self, limits=limits), np.arange(len(self.means))
+
+        constants = np.full(len(earlier), np.nan)
+        constants[known] = np.where(self.varied, np.nan, self.center)
+        new = Numbers.learn(np.vstack([values, constants]), bins, self.squashed)
+        for name in ("center", "scale", "varied"):
+            getattr(new, name)[kept] = getattr(self, name)[earlier[kept]]
+        added = ~kept[new.ramp_columns]
+        _, ramps, flags = np.split(np.arange(len(self.means)), [len(known), len(known) + len(self.ramp_columns)])
+        new_ramps, new_flags = np.full(added.sum(), -1), np.full(len(unflagged), -1)
+        outputs = np.concatenate([np.where(kept, earlier, -1), ramps, new_ramps, flags, new_flags])
+        wider = replace(
+            new,
+            ramp_columns=np.append(known[self.ramp_columns], new.ramp_columns[added]),
+            ramp_starts=np.append(self.ramp_starts, new.ramp_starts[added]),
+            ramp_slopes=np.append(self.ramp_slopes, new.ramp_slopes[added]),
+            gap_columns=np.append(flagged, unflagged),
+            means=np.zeros(len(outputs), np.float32),
+            limits=limits,
+        )
+        new_means = wider.encode(values).mean(axis=0) if self.squashed else 0
+        wider.means[:] = np.where(outputs >= 0, self.means[outputs], new_means)
+        return wider, outputs
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -79,7 +125,7 @@ class Numbers:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Return the float32 outputs for a matrix of values."""
-        z = _standardise(values, self.center, self.scale)
+        z = _standardise(values.clip(*self.limits), self.center, self.scale)
         gaps = np.isnan(z)
         z[gaps] = 0
         ramps = z.take(self.ramp_columns, axis=1)
@@ -91,6 +137,11 @@ class Numbers:
         outputs = np.concatenate([z, ramps, gaps[:, self.gap_columns]], axis=1)
         outputs -= self.means
         return outputs
+
+
+def no_limits(columns: int) -> np.ndarray:
+    """Return the `limits` that leave every value as it is."""
+    return np.tile([[-np.inf], [np.inf]], columns)
 
 
 def _standardise(values: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
