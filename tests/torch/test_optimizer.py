@@ -304,6 +304,32 @@ def test_a_loaded_checkpoint_is_left_alone_and_load_hooks_run():
     assert_close(source.state_dict()["state"], before, rtol=0, atol=0)
 
 
+def test_losing_torchs_private_names_costs_only_speed(run_python):
+    script = """
+        import pkgutil, torch
+        def resolve(name):
+            raise AttributeError(name)
+        real, pkgutil.resolve_name = pkgutil.resolve_name, resolve
+        import downslope.torch
+        from downslope.torch.backends import cpu
+        pkgutil.resolve_name, cpu.parallel_for = real, lambda: 0
+        torch.set_num_threads(2)
+        results = []
+        for library in (downslope.torch, torch.optim):
+            torch.manual_seed(0)
+            parameters = [torch.randn(50_000), torch.randn(6)[::2], torch.randn(2, 3)]
+            optimizer = library.Adam(parameters, lr=0.1, amsgrad=True)
+            for _ in range(3):
+                for p in parameters:
+                    p.grad = torch.randn(p.shape[::-1]).t()
+                optimizer.step()
+            results.append(parameters)
+        torch.testing.assert_close(*results)
+        print("same")
+    """
+    assert run_python(script).stdout == "same\n"
+
+
 def test_without_torch_the_import_says_how_to_get_it():
     script = "import sys; sys.modules['torch'] = None; import downslope; downslope.Optimizer; import downslope.torch"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
