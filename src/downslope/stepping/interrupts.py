@@ -1,6 +1,6 @@
 """Keeps Ctrl-C from landing between two writes that belong together."""
 
-import signal
+import _signal as signal  # the same functions without the wrappers that make enums, which cost more than a small step
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,6 +1,6 @@
 """Whether an update leaves alone the elements whose gradient is zero, so that only the others need be visited."""
 
-import functools
+from collections.abc import Sequence
 from typing import Any
 
 from downslope.formula.tracing import Formula
@@ -11,8 +11,7 @@ _Known = float | str | None
 _ZERO_AT_ZERO = {"negative", "absolute", "sign", "sqrt", "tanh", "sin", "floor"}
 
 
-@functools.lru_cache(256)
-def leaves_alone(formula: Formula, constants: tuple[float, ...], first: bool) -> bool:
+def leaves_alone(formula: Formula, constants: Sequence[float], first: bool) -> bool:
     """For the first update, before which all state is zero, or for any later one."""
     if formula.shape is not None:
         return False

@@ -39,6 +39,7 @@ class _Layouts:
 _GUARDS = _find("torch._C._dynamo.guards:TensorGuards")
 _HOOKS = [_find(f"torch.optim.optimizer:_global_optimizer_{when}_hooks") for when in ("pre", "post")]
 _PROFILING = _find("torch.autograd:_profiler_enabled") or (lambda: True)
+_RAW_INDICES, _RAW_VALUES = _find("torch:Tensor._indices"), _find("torch:Tensor._values")
 _NO_AUTOCAST = _find("torch._C:_DisableAutocast")
 
 
@@ -82,6 +83,14 @@ def foreach(name: str) -> Callable[..., Any]:
         return [getattr(tensor, name)(*rest, **options) for tensor, *rest in zip(tensors, *lists, strict=True)]
 
     return _find(f"torch:_foreach_{name}") or one_by_one
+
+
+def rows_of(gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices and values of a sparse tensor, among which an index may come more than once."""
+    if _RAW_INDICES and _RAW_VALUES:
+        return _RAW_INDICES(gradient), _RAW_VALUES(gradient)
+    gradient = gradient.coalesce()
+    return gradient.indices(), gradient.values()
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:

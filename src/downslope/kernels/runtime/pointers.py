@@ -172,6 +172,13 @@ def reals(b: ir.IRBuilder, pointer: Any) -> Any:
     return b.bitcast(pointer, pointer.type.pointee.element.as_pointer())
 
 
+@returning(types.void)
+def copy_bytes(b: ir.IRBuilder, target: Any, source: Any, size: Any) -> None:
+    """Between two addresses."""
+    pointers = (b.inttoptr(where, ir.IntType(8).as_pointer()) for where in (target, source))
+    vector_ir.call(b, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *pointers, size, ir.IntType(1)(0))
+
+
 # call(function_address, *arguments) runs compiled code that was not known when the caller was compiled.
 call = returning(types.void)(vector_ir.call_address)
 

@@ -17,19 +17,9 @@ import numpy as np
 
 from downslope.formula.tracing import Formula
 from downslope.kernels.runtime.compiling import compiled
-from downslope.kernels.runtime.pointers import Pointer, address_of, struct
+from downslope.kernels.runtime.pointers import Pointer, address_of, copy_bytes, struct
 from downslope.kernels.updates.ranges import Operation, Range, RangeProgram, work_out
-from downslope.kernels.updates.spans import (
-    EVERYTHING,
-    SLOTS_ONLY,
-    WEIGHTS_ONLY,
-    Spans,
-    SpanTable,
-    copy,
-    copy_bytes,
-    survey,
-    widen,
-)
+from downslope.kernels.updates.spans import EVERYTHING, SLOTS_ONLY, WEIGHTS_ONLY, Spans, SpanTable, copy, survey, widen
 from downslope.kernels.updates.updater import Part, Update, Updater, apply, measure
 
 DONE, BAD_GRADIENT, OVERFLOW = range(3)

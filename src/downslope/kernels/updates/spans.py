@@ -11,7 +11,7 @@ from numba import types
 from downslope.kernels.runtime import vector_ir
 from downslope.kernels.runtime.compiling import compiled, machine_code
 from downslope.kernels.runtime.host import REGISTER_BYTES
-from downslope.kernels.runtime.pointers import Pointer, address_of, returning, struct
+from downslope.kernels.runtime.pointers import Pointer, address_of, copy_bytes, returning, struct
 from downslope.kernels.runtime.threads import portion
 from downslope.kernels.runtime.vector_ir import DOUBLE, INT, Value
 from downslope.kernels.updates.ranges import Range
@@ -156,9 +156,3 @@ def _larger(b: ir.IRBuilder, name: str, x: Value, y: Value) -> Value:
 
 
 _range_of_singles, _range_of_doubles = _range_finder(ir.FloatType()), _range_finder(DOUBLE)
-
-
-@returning(types.void)
-def copy_bytes(b: ir.IRBuilder, target: Value, source: Value, size: Value) -> None:
-    pointers = (b.inttoptr(address, ir.IntType(8).as_pointer()) for address in (target, source))
-    vector_ir.call(b, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *pointers, size, ir.IntType(1)(0))

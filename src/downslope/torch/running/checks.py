@@ -13,13 +13,13 @@ from downslope.torch.settings.groups import Groups, named_parameters
 from downslope.torch.state import States
 
 
-@torch.no_grad()
 def is_dummy_step(groups: Groups) -> bool:
     """Whether it is the step with which `torch.distributed.checkpoint` has an optimizer make its state."""
     if any(group["lr"] for group in groups):
         return False
     parameters = [p for _, p in named_parameters(groups) if p.grad is not None and not p.is_meta]
-    return not shards.total((p, local_values(p).any().float()) for p in parameters)
+    with torch.no_grad():
+        return not shards.total((p, local_values(p).any().float()) for p in parameters)
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from downslope.rules import Rule
 from downslope.stepping.interrupts import signals_held
 from downslope.stepping.options import Options
 from downslope.stepping.routine import Routine
-from downslope.stepping.sparsity import leaves_alone
 from downslope.torch import shards
 from downslope.torch.backends.choosing import batched
 from downslope.torch.backends.cpu import CpuBatch
@@ -26,7 +25,8 @@ from downslope.torch.backends.tensors import Batch, Member
 from downslope.torch.private import layouts_of
 from downslope.torch.running.gradients import Gradients, conformed, require_shape
 from downslope.torch.running.scaling import clipped
-from downslope.torch.running.stand_ins import GatheredBatch, Rows, standing_in
+from downslope.torch.running.sparse import Rows
+from downslope.torch.running.stand_ins import GatheredBatch, standing_in
 from downslope.torch.settings.cycling import CyclingGroup
 from downslope.torch.settings.groups import Groups, Kind, named_parameters
 from downslope.torch.state import States, prepare_slots, share_clock, state_names
@@ -171,7 +171,7 @@ class Plan:
         if self._options.clip_norm and changed:
             scale = clipped(scale, changed, self._options.clip_norm)
         with signals_held():
-            for batch, rows in self._batches:
+            for batch, rows in self._batches if len(by_rows) < len(changed) else ():
                 batch.run(gradients[rows], addresses[rows], rates, *_beside(batch.members[0].parameter, scale, skip))
             for index, gradient in by_rows.items():
                 self._rows[index].run(gradient, rates, *_beside(gradient, scale, skip))
@@ -182,14 +182,12 @@ class Plan:
         by_rows = {}
         for index in sparse:
             gradient, p = gradients[index], self._parameters[index]
-            batch, rows = next(pair for pair in self._batches if index < pair[1].stop)
-            row, routine = index - rows.start, self._tasks[index].routine
             require_shape(p, gradient)
-            constants, first = tuple(batch.constants[row].tolist()), not batch.clocks[row, 0]
-            if gradient.is_sparse and gradient.sparse_dim() == 1 and leaves_alone(routine.formula, constants, first):
-                if index not in self._rows:
-                    self._rows[index] = Rows(batch, row)
-                by_rows[index], gradients[index] = gradient.detach().coalesce(), None
+            if index not in self._rows:
+                batch, rows = next((batch, rows) for batch, rows in self._batches if index < rows.stop)
+                self._rows[index] = Rows(batch, index - rows.start)
+            if self._rows[index].suffice(gradient):
+                by_rows[index], gradients[index] = gradient, None
             else:
                 gradients[index] = conformed(p, gradient)
                 addresses[index] = gradients[index].data_ptr()
