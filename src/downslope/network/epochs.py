@@ -15,7 +15,7 @@ from downslope.kernels.runtime.pointers import Pointer, address, address_of, str
 from downslope.kernels.updates.updater import Update, update
 from downslope.network.backprop import Pass, run_slice
 from downslope.network.data import checked_indices
-from downslope.network.run import Progress, Run
+from downslope.network.run import Place, Run
 from downslope.network.workspace import Workspace
 
 _TURN = 0.02  # seconds of compiled code between Python's chances to see Ctrl-C
@@ -55,7 +55,7 @@ class History:
 class _Loop(ctypes.Structure):
     passes: Pointer[Pass]
     update: Pointer[Update]
-    progress: Pointer[Progress]
+    place: Pointer[Place]
     seed: int
     rows_done: int  # of the batch in hand
     batch_loss: float  # summed over them
@@ -68,14 +68,14 @@ class _Loop(ctypes.Structure):
 
 def _take_turn(loop: _Loop, steps: int, slices: int) -> int:
     """Train for so many steps or slices, whichever ends first. Returns 0, or 1 if a loss is not finite."""
-    job, progress, step, epoch = loop.passes[0], loop.progress[0], 0, 0
+    job, place, step, epoch = loop.passes[0], loop.place[0], 0, 0
     for done in range(slices):
         loop.slices = done + 1
-        job.key = scrambled(loop.seed, progress.epoch)
+        job.key = scrambled(loop.seed, place.epoch)
         if address(loop.orders):
-            job.order = loop.orders + epoch * progress.rows
-        job.batch_rows = min(progress.batch_size, progress.rows - progress.position)
-        job.start, job.accumulate = progress.position + loop.rows_done, loop.rows_done
+            job.order = loop.orders + epoch * place.rows
+        job.batch_rows = min(place.batch_size, place.rows - place.position)
+        job.start, job.accumulate = place.position + loop.rows_done, loop.rows_done
         job.count = min(job.capacity, job.batch_rows - loop.rows_done)
         loop.batch_loss = run_slice(job, loop.batch_loss)
         loop.rows_done += job.count
@@ -86,12 +86,12 @@ def _take_turn(loop: _Loop, steps: int, slices: int) -> int:
 
         update(loop.update[0])
         loop.batch_losses[step] = loop.batch_loss / job.batch_rows
-        progress.position += job.batch_rows
-        progress.loss += loop.batch_loss
+        place.position += job.batch_rows
+        place.loss += loop.batch_loss
         loop.rows_done, loop.batch_loss, step = 0, 0.0, step + 1
-        if progress.position == progress.rows:
-            loop.epoch_losses[epoch] = progress.last_loss = progress.loss / progress.rows
-            progress.epoch, progress.position, progress.loss, epoch = progress.epoch + 1, 0, 0.0, epoch + 1
+        if place.position == place.rows:
+            loop.epoch_losses[epoch] = place.last_loss = place.loss / place.rows
+            place.epoch, place.position, place.loss, epoch = place.epoch + 1, 0, 0.0, epoch + 1
         if step == steps:
             break
     return 0
@@ -110,7 +110,7 @@ class Epochs:
     ) -> None:
         self.run, self.history, self.first_loss = run, History(), math.inf
         self._workspace, self._order, self._record_batches = workspace, order, record_batches
-        self._loop = _Loop(*map(address_of, (workspace.job, run.stepper.updater.job, run.progress)), seed)
+        self._loop = _Loop(*map(address_of, (workspace.job, run.stepper.updater.job, run.place)), seed)
         run.pace = run.pace or max(1, min(8192, _FIRST_TURN // run.stepper.updater.job.cost) // workspace.job.capacity)
         self._orders: dict[int, np.ndarray] = {}
         self._batch_losses: list[float] = []
@@ -119,7 +119,7 @@ class Epochs:
     def diverged(self, sign: str) -> Diverged:
         stepper = self.run.stepper
         rate = stepper.rate(max(stepper.steps - 1, 0))
-        epoch = self.run.progress.epoch + (self.run.progress.position > 0 or not stepper.steps)
+        epoch = self.run.place.epoch + (self.run.place.position > 0 or not stepper.steps)
         advice = f"Try a lower learning rate, such as {rate / 10:.2g}, or clip_norm, or scale the data."
         return Diverged(
             f"Training diverged in epoch {epoch}, at update {stepper.steps} and a rate of {rate:g}: {sign}. {advice}"
@@ -127,12 +127,12 @@ class Epochs:
 
     def take_turn(self, last_epoch: int) -> None:
         """Train for a moment, or until this many epochs are done."""
-        loop, progress, stepper = self._loop, self.run.progress, self.run.stepper
-        first_epoch, first_step, batches_done = progress.epoch, stepper.steps, progress.batches_done
+        loop, place, stepper = self._loop, self.run.place, self.run.stepper
+        first_epoch, first_step, batches_done = place.epoch, stepper.steps, place.batches_done
         if self._order:
-            last_epoch = min(last_epoch, first_epoch + 1 + _MOST_ORDERED_ROWS // progress.rows)
-        steps = min((last_epoch - first_epoch) * progress.batches - batches_done, self.run.pace)
-        epochs = -(-(batches_done + steps) // progress.batches)
+            last_epoch = min(last_epoch, first_epoch + 1 + _MOST_ORDERED_ROWS // place.rows)
+        steps = min((last_epoch - first_epoch) * place.batches - batches_done, self.run.pace)
+        epochs = -(-(batches_done + steps) // place.batches)
         stepper.prepare_rates(steps)
         orders, epoch_losses, batch_losses = self._orders_from(first_epoch, epochs), np.empty(epochs), np.empty(steps)
         loop.orders, loop.epoch_losses, loop.batch_losses = map(address_of, (orders, epoch_losses, batch_losses))
@@ -143,13 +143,13 @@ class Epochs:
         self.run.pace = max(1, min(pace, 8 * self.run.pace, _MOST_STEPS))
         if failed:
             raise self.diverged("the loss is no longer finite")
-        starts = [first_step - batches_done + i * progress.batches for i in range(progress.epoch - first_epoch)]
+        starts = [first_step - batches_done + i * place.batches for i in range(place.epoch - first_epoch)]
         self._record(starts, epoch_losses, batch_losses[: stepper.steps - first_step])
 
     def _orders_from(self, first: int, count: int) -> np.ndarray | None:
         if self._order is None:
             return None
-        rows, known = self.run.progress.rows, self._orders
+        rows, known = self.run.place.rows, self._orders
         self._orders = {
             epoch: known[epoch] if epoch in known else checked_indices(self._order(epoch), rows, "order")
             for epoch in range(first, first + count)
@@ -166,7 +166,7 @@ class Epochs:
         if self._record_batches:
             self._batch_losses += batch_losses.tolist()
             for start in starts:
-                later = self.run.stepper.steps - start - self.run.progress.batches
+                later = self.run.stepper.steps - start - self.run.place.batches
                 ended = len(self._batch_losses) - later
                 history.batch_loss.append(np.array(self._batch_losses[:ended]))
                 del self._batch_losses[:ended]

@@ -1,7 +1,8 @@
 """A dense network: its weights, and what it makes of some rows."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from typing import Any, Self
 
@@ -11,10 +12,13 @@ from numpy.typing import DTypeLike
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
 from downslope.network.activations import ACTIVATIONS
 from downslope.network.data import Data, checked_examples, checked_inputs, require_finite
+from downslope.network.epochs import Diverged
 from downslope.network.losses import LOSSES
-from downslope.network.run import Run
+from downslope.network.run import Run, run_for
 from downslope.network.workspace import Architecture, Workspace
+from downslope.rules import Rule
 from downslope.settings import Count, require
+from downslope.stepping.options import Options
 from downslope.stepping.saving import complete
 from downslope.storage import StrPath, read_archive, write_archive
 
@@ -100,7 +104,7 @@ class Network:
     def epochs(self) -> int:
         """The whole epochs trained with the present rule."""
         if isinstance(self._run, Run):
-            return self._run.progress.epoch
+            return self._run.place.epoch
         return self._run["epoch"] if self._run else 0
 
     def predict(self, X: Any, threads: int | None = None) -> np.ndarray:
@@ -132,17 +136,15 @@ class Network:
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None) -> float:
         """Return the mean loss."""
-        return Workspace(self._architecture, self._parameters, self._examples(X, y, sample_weight), threads).sweep()
+        data = examples_for(self, X, y, sample_weight)
+        return Workspace(self._architecture, self._parameters, data, threads).sweep()
 
     def gradient(
         self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None
     ) -> tuple[float, np.ndarray]:
         """Return the mean loss, and its gradient laid out like `parameters`."""
-        data, gradient = self._examples(X, y, sample_weight), aligned_zeros(self._parameters.size, self.dtype)
+        data, gradient = examples_for(self, X, y, sample_weight), aligned_zeros(self._parameters.size, self.dtype)
         return Workspace(self._architecture, self._parameters, data, threads, gradient).sweep(), gradient
-
-    def _examples(self, X: Any, y: Any, sample_weight: Any = None, *, rows: Any = None, role: str = "") -> Data:
-        return checked_examples(X, y, sample_weight, self.sizes, self.loss, self.dtype, rows, role)
 
     def state_dict(self, training: bool = True) -> dict[str, Any]:
         """Return a copy of the network as JSON values and arrays, with what `train` needs in order to continue."""
@@ -185,6 +187,31 @@ class Network:
 
     def __repr__(self) -> str:
         return f"Network({list(self.sizes)}, loss={self.loss!r}, activation={self.activation!r}, dtype='{self.dtype}')"
+
+
+def examples_for(net: Network, X: Any, y: Any, sample_weight: Any = None, *, rows: Any = None, role: str = "") -> Data:
+    return checked_examples(X, y, sample_weight, net.sizes, net.loss, net.dtype, rows, role)
+
+
+@contextmanager
+def run_of(net: Network, rule: Rule, options: Options, restore_best: bool) -> Iterator[Run]:
+    """Yield the network's run, and leave it with the right weights however training ends."""
+    if not net._in_training.acquire(blocking=False):
+        raise RuntimeError("This network is already being trained, by another thread or the call around this one.")
+    with ExitStack() as on_exit:
+        on_exit.callback(net._in_training.release)
+        net._run = run = run_for(net._run, net._architecture, net._parameters, rule, options)
+        try:
+            yield run
+        except Diverged:
+            net._run = None
+            raise
+        except BaseException:  # such as Ctrl-C, in the middle of an epoch
+            run.show_if_finite()
+            raise
+        finally:
+            if restore_best and run.best is not None:
+                run.show(run.best)
 
 
 def _checked_architecture(sizes: Sequence[int], activation: str, loss: str) -> Architecture:

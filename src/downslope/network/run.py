@@ -17,7 +17,7 @@ from downslope.stepping.stepper import Stepper
 
 
 @struct
-class Progress(ctypes.Structure):
+class Place(ctypes.Structure):
     """The place in the data. Compiled code moves it along with the weights, so an interrupt cannot part them."""
 
     epoch: int
@@ -48,10 +48,11 @@ class Run:
     The network itself only ever shows the weights to predict with, which may be averaged or from an earlier epoch.
     """
 
-    def __init__(self, architecture: Architecture, precision: np.dtype, rule: Rule, options: Options) -> None:
-        self.architecture, self.progress = architecture, Progress(rows=1, batch_size=1)
+    def __init__(self, architecture: Architecture, network_weights: np.ndarray, rule: Rule, options: Options) -> None:
+        self.network_weights = network_weights
+        self.architecture, self.place = architecture, Place(rows=1, batch_size=1)
         count = architecture.parameter_count
-        self.weights, self.gradient, self.shown = (aligned_zeros(count, precision) for _ in range(3))
+        self.weights, self.gradient, self.shown = (aligned_zeros(count, network_weights.dtype) for _ in range(3))
         self.stepper = Stepper(self._named(self.weights), rule, options, threads=1)
         self.stepper.updater.arrays[:, GRADIENT] = [address_of(g) for g in self._named(self.gradient).values()]
         self.pace = 0  # the slices that compiled code gets through in one turn, once that is known
@@ -69,29 +70,29 @@ class Run:
 
     def use_data(self, rows: int, batch_size: int) -> None:
         """An epoch that was interrupted goes on from where it was, unless the batches have changed."""
-        progress = self.progress
-        if (progress.rows, progress.batch_size) != (rows, batch_size):
-            progress.rows, progress.batch_size, progress.position, progress.loss = rows, batch_size, 0, 0
+        place = self.place
+        if (place.rows, place.batch_size) != (rows, batch_size):
+            place.rows, place.batch_size, place.position, place.loss = rows, batch_size, 0, 0
             self.pace = 0
-        self.stepper.use_epoch_length(*_epoch_length(progress, self.stepper.steps))
+        self.stepper.use_epoch_length(*_epoch_length(place, self.stepper.steps))
 
-    def show(self, network_weights: np.ndarray, weights: np.ndarray | None = None) -> None:
+    def show(self, weights: np.ndarray | None = None) -> None:
         """Give the network these weights, or else the present ones to predict with."""
         if weights is None and self.stepper.averages:
             weights = np.concatenate([p.evaluation_weights().ravel() for p in self.stepper.parameters.values()])
-        network_weights[:] = self.shown[:] = self.weights if weights is None else weights
+        self.network_weights[:] = self.shown[:] = self.weights if weights is None else weights
 
-    def show_if_finite(self, network_weights: np.ndarray) -> None:
+    def show_if_finite(self) -> None:
         if np.isfinite(self.weights).all():
-            self.show(network_weights)
+            self.show()
 
-    def adopt_edits(self, network_weights: np.ndarray) -> bool:
+    def adopt_edits(self) -> bool:
         """Go on from the network's weights if the user has written to them, and say whether they have."""
-        if np.array_equal(network_weights, self.shown):
+        if np.array_equal(self.network_weights, self.shown):
             return False
-        if not np.isfinite(network_weights).all():
+        if not np.isfinite(self.network_weights).all():
             raise ValueError("The network's weights hold NaN or infinity. Set them again, or make a new network.")
-        self.weights[:] = self.shown[:] = network_weights
+        self.weights[:] = self.shown[:] = self.network_weights
         for parameter in self.stepper.parameters.values():
             parameter.forget_averages()
         return True
@@ -100,10 +101,10 @@ class Run:
         """Return a copy, as JSON values and arrays."""
         arrays = {"weights": self.weights, "shown": self.shown, "best": self.best}
         return {
-            **{name: getattr(self.progress, name) for name in Progress.__annotations__},
+            **{name: getattr(self.place, name) for name in Place.__annotations__},
             **{name: None if array is None else array.copy() for name, array in arrays.items()},
             "waited": self.waited,
-            "rates": self._sample_rates(self.progress, self.stepper.steps),
+            "rates": self._sample_rates(self.place, self.stepper.steps),
             "optimizer": export_state(self.stepper),
         }
 
@@ -115,31 +116,31 @@ class Run:
                 if not is_same_rule(state["parameters"][name]["rule"], parameter.rule.rule):
                     return
             require(Whole, **{name: saved[name] for name in ("epoch", "position", "waited")})
-            progress = Progress(*(saved[name] for name in Progress.__annotations__))
-            if not progress.is_possible():
+            place = Place(*(saved[name] for name in Place.__annotations__))
+            if not place.is_possible():
                 raise ValueError("The checkpoint's place in the data is impossible.")
-            rates = self._sample_rates(progress, state["steps"])
+            rates = self._sample_rates(place, state["steps"])
             if len(rates) != len(saved["rates"]) or not np.allclose(rates, saved["rates"], rtol=1e-9, atol=0):
                 return
             import_state(self.stepper, state, same_options=False)
             self.weights[:], self.shown[:] = saved["weights"], saved["shown"]
-            self.progress, self.best, self.waited = progress, saved["best"], saved["waited"]
+            self.place, self.best, self.waited = place, saved["best"], saved["waited"]
 
-    def _sample_rates(self, progress: Progress, steps: int) -> list[float]:
+    def _sample_rates(self, place: Place, steps: int) -> list[float]:
         """Functions cannot be saved or compared, so they are told apart by the first and last rates they gave."""
-        rates = (with_epoch_length(rule.lr, *_epoch_length(progress, steps)) for rule in self.stepper.rules)
+        rates = (with_epoch_length(rule.lr, *_epoch_length(place, steps)) for rule in self.stepper.rules)
         return [float(lr(step)) for lr in rates if callable(lr) for step in (0, max(steps - 1, 0))]
 
 
-def _epoch_length(progress: Progress, steps: int) -> tuple[int, int]:
+def _epoch_length(place: Place, steps: int) -> tuple[int, int]:
     """The arguments of `with_epoch_length`."""
-    return progress.batches, progress.epoch * progress.batches + progress.batches_done - steps
+    return place.batches, place.epoch * place.batches + place.batches_done - steps
 
 
 def run_for(
     previous: Run | dict[str, Any] | None,
     architecture: Architecture,
-    shown: np.ndarray,
+    network_weights: np.ndarray,
     rule: Rule,
     options: Options,
 ) -> Run:
@@ -147,11 +148,11 @@ def run_for(
     if isinstance(previous, Run) and (previous.stepper.rules[0], previous.stepper.options) == (rule, options):
         run = previous
     else:
-        run = Run(architecture, shown.dtype, rule, options)
+        run = Run(architecture, network_weights, rule, options)
         if isinstance(previous, Run):
             previous = previous.export() if type(previous.stepper.rules[0]) is type(rule) else None
         if previous is not None:
             run.resume(previous)
-    if run.adopt_edits(shown):
+    if run.adopt_edits():
         run.forget_best()
     return run

@@ -2,15 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from downslope.network.epochs import Diverged, Epochs, History
-from downslope.network.judge import Judge
-from downslope.network.network import Network
-from downslope.network.run import Run, run_for
+from downslope.network.epochs import Epochs, History
+from downslope.network.network import Network, examples_for, run_of
+from downslope.network.run import Run
+from downslope.network.watcher import Watcher
 from downslope.network.workspace import Workspace
 from downslope.rules import Rule
 from downslope.settings import Count, Fraction, NonNegative, Whole, require
@@ -91,65 +91,44 @@ def train(
         raise ValueError("patience needs something to watch: pass validation=(X, y) or a metric.")
     if validation is not None and not (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
         raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
-    data = net._examples(X, y, sample_weight, rows=rows)
-    held_out = None if validation is None else net._examples(*validation, role="validation ")
+    data = examples_for(net, X, y, sample_weight, rows=rows)
+    held_out = None if validation is None else examples_for(net, *validation, role="validation ")
     batch_size = min(batch_size or data.rows, data.rows)
 
     options = Options(groups, clip_value, clip_norm, average, plateau, l2)
 
-    with _continuing(net, rule, options, restore_best) as run:
-        workspace = Workspace(net._architecture, run.weights, data, threads, run.gradient, batch_size)
+    with run_of(net, rule, options, restore_best) as run:
+        workspace = Workspace(run.architecture, run.weights, data, threads, run.gradient, batch_size)
         job = workspace.job
         job.dropout, job.input_dropout, job.shuffled = dropout, input_dropout, bool(shuffle) and order is None
         run.use_data(data.rows, batch_size)
         run.stepper.updater.use_team(job.team)
         key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> 1)
-        loop, place = Epochs(run, workspace, key, order, record_batches), run.progress
-        judge = Judge(net, loop, data, held_out, metric, threads, min_delta)
-        last, each_epoch = place.epoch + epochs, judge.watches or plateau or callback
+        loop, place = Epochs(run, workspace, key, order, record_batches), run.place
+        watcher = Watcher(net, loop, data, held_out, metric, threads, min_delta)
+        last, each_epoch = place.epoch + epochs, watcher.watches or plateau or callback
 
         with _progress_bar(run, loop.history, last, progress) as refresh_bar:
             while (epoch := place.epoch) < last:
                 if stop and stop.is_set():
-                    run.show_if_finite(net._parameters)
+                    run.show_if_finite()
                     break
                 loop.take_turn(epoch + 1 if each_epoch else last)
                 refresh_bar()
                 if place.epoch == epoch:
                     continue
                 if not each_epoch and place.epoch < last:
-                    judge.keep_progress()
+                    watcher.keep_progress()
                     continue
-                judge.end_epoch()
+                watcher.end_epoch()
                 if callback:
                     result = callback(net, loop.history)
-                    run.adopt_edits(net._parameters)
+                    run.adopt_edits()
                     if asks_to_stop(result):
                         break
                 if patience and run.waited >= patience:
                     break
     return loop.history
-
-
-@contextmanager
-def _continuing(net: Network, rule: Rule, options: Options, restore_best: bool) -> Iterator[Run]:
-    """Yield the network's run, and leave it with the right weights however training ends."""
-    if not net._in_training.acquire(blocking=False):
-        raise RuntimeError("This network is already being trained, by another thread or the call around this one.")
-    with ExitStack() as on_exit:
-        on_exit.callback(net._in_training.release)
-        net._run = run = run_for(net._run, net._architecture, net._parameters, rule, options)
-        try:
-            yield run
-        except Diverged:
-            net._run = None
-            raise
-        except BaseException:  # such as Ctrl-C, in the middle of an epoch
-            run.show_if_finite(net._parameters)
-            raise
-        finally:
-            if restore_best and run.best is not None:
-                run.show(net._parameters, run.best)
 
 
 @contextmanager
@@ -160,7 +139,7 @@ def _progress_bar(run: Run, history: History, last: int, wanted: bool) -> Iterat
     from rich.console import Console
     from rich.progress import Progress
 
-    first, place = run.progress.epoch, run.progress
+    first, place = run.place.epoch, run.place
     with Progress(console=Console(stderr=True)) as bar:
         task = bar.add_task("Training", total=last - first)
 

@@ -14,7 +14,7 @@ _BLOW_UP = 1e4  # a loss that has grown this many times has diverged, even while
 _LARGE_LOSS = 1e6  # far below any whose gradient could overflow when squared
 
 
-class Judge:
+class Watcher:
     """Decides which weights the network shows during one call of `train`."""
 
     def __init__(
@@ -27,24 +27,25 @@ class Judge:
         threads: int | None,
         min_delta: float,
     ) -> None:
-        self._net, self._loop, self._run, self._metric, self._min_delta = net, loop, loop.run, metric, min_delta
-        self._training_loss = lambda: Workspace(net._architecture, net._parameters, data, threads).sweep()
-        self._validation = held_out and Workspace(net._architecture, net._parameters, held_out, threads)
+        self._run = run = loop.run
+        self._net, self._loop, self._metric, self._min_delta = net, loop, metric, min_delta
+        self._training_loss = lambda: Workspace(run.architecture, run.network_weights, data, threads).sweep()
+        self._validation = held_out and Workspace(run.architecture, run.network_weights, held_out, threads)
         self.watches = bool(held_out or metric)
-        self._best_score, self._checked, run = math.inf, 0, loop.run
+        self._best_score, self._checked = math.inf, 0
         if not self.watches:
             run.forget_best()
         elif run.best is not None:  # scored again, since an earlier call may have watched something else
-            run.show(net._parameters, run.best)
+            run.show(run.best)
             self._best_score = self._score(History())
-        if run.progress.judged < run.progress.epoch and not run.progress.position:  # interrupted as it ended
+        if run.place.judged < run.place.epoch and not run.place.position:  # interrupted as it ended
             self._judge(History())
 
     def keep_progress(self) -> None:
         """While the loss is near its lowest, show the weights, so that a late divergence does not lose them."""
         losses = self._loop.history.loss
         if len(losses) > 1 and losses[-1] <= 1.5 * min(losses):
-            self._run.show_if_finite(self._net._parameters)
+            self._run.show_if_finite()
 
     def end_epoch(self) -> None:
         history = self._loop.history
@@ -55,14 +56,14 @@ class Judge:
     def _judge(self, history: History) -> bool:
         """Show and score the weights, and return whether they are the best so far."""
         run = self._run
-        run.show(self._net._parameters)
-        score = self._score(history) if self.watches else run.progress.last_loss
+        run.show()
+        score = self._score(history) if self.watches else run.place.last_loss
         improved = self.watches and score < self._best_score
         if self.watches:
             run.waited = 0 if score < self._best_score - self._min_delta else run.waited + 1
         if run.stepper.options.plateau:
             run.stepper.observe(score)
-        run.progress.judged = run.progress.epoch
+        run.place.judged = run.place.epoch
         if improved:
             run.best, self._best_score = run.shown.copy(), score
         return improved
