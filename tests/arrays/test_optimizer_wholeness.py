@@ -109,6 +109,13 @@ def test_a_loaded_state_is_not_taken_for_the_old_one():
     assert is_refused_whole(optimizer, [np.ones(3)])
 
 
+def test_a_rate_that_a_plateau_has_lowered_is_not_dropped_in_silence():
+    optimizer = ds.Optimizer(np.ones(3), ds.Adam(), plateau=ds.Plateau(patience=0))
+    optimizer.observe(1), optimizer.observe(1)
+    with pytest.raises(ValueError, match=r"plateau scales the rate by 0\.1"):
+        ds.Optimizer(np.ones(3), ds.Adam()).load_state_dict(optimizer.state_dict())
+
+
 def test_nan_written_into_a_weight_does_not_reach_the_state():
     optimizer = ds.Optimizer(w := np.ones(3), ds.Adam(weight_decay=0.1))
     optimizer.step(np.ones(3))

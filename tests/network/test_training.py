@@ -327,3 +327,23 @@ def test_bad_input_is_named_and_changes_nothing(arguments, message):
     with pytest.raises(ValueError, match=message):
         ds.train(net, **{"X": X, "y": y, "rule": ds.Adam()} | arguments)
     assert_array_equal(net.parameters, network().parameters)
+
+
+def test_a_checkpoint_taken_from_another_thread_resumes_exactly():
+    rows, stop, checkpoints = np.random.default_rng(0).normal(size=(64, 50)), threading.Event(), []
+
+    def fit(net, epochs, **options):
+        ds.train(net, rows, rows[:, :1], ds.Adam(), epochs, 8, threads=1, **options)
+        return net
+
+    net = fit(ds.Network([50, 200, 1], "squared_error"), 1)
+    (trainer := threading.Thread(target=fit, args=(net, 10**6), kwargs={"stop": stop})).start()
+    while len(checkpoints) < 3 and not stop.wait(0.003):
+        checkpoints.append(net.state_dict())
+    stop.set()
+    trainer.join()
+    last = net.epochs + 1
+    fit(net, 1)
+    for checkpoint in checkpoints:
+        resumed = ds.Network.from_state_dict(checkpoint)
+        np.testing.assert_array_equal(fit(resumed, last - resumed.epochs).parameters, net.parameters)

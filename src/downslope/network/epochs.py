@@ -138,7 +138,8 @@ class Epochs:
         loop.orders, loop.epoch_losses, loop.batch_losses = map(address_of, (orders, epoch_losses, batch_losses))
 
         started = time.perf_counter()
-        failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, self.run.pace)
+        with self.run.turn:
+            failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, self.run.pace)
         pace = int(loop.slices * _TURN / max(time.perf_counter() - started, 1e-6))
         self.run.pace = max(1, min(pace, 8 * self.run.pace, _MOST_STEPS))
         if failed:

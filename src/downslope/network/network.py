@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from copy import deepcopy
 from typing import Any, Self
 
@@ -148,12 +148,11 @@ class Network:
 
     def state_dict(self, training: bool = True) -> dict[str, Any]:
         """Return a copy of the network as JSON values and arrays, with what `train` needs in order to continue."""
-        state = self._architecture._asdict() | {
-            "sizes": list(self.sizes),
-            "parameters": self._parameters.copy(),
-        }
-        if training and self._run is not None:
-            state["training"] = self._run.export() if isinstance(self._run, Run) else deepcopy(self._run)
+        state, run = self._architecture._asdict() | {"sizes": list(self.sizes)}, self._run
+        with run.turn if isinstance(run, Run) else nullcontext():
+            state["parameters"] = self._parameters.copy()
+            if training and run is not None:
+                state["training"] = run.export() if isinstance(run, Run) else deepcopy(run)
         return state
 
     @classmethod

@@ -1,6 +1,7 @@
 """What training remembers from one call of `train` to the next."""
 
 import ctypes
+import threading
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,7 @@ class Run:
 
     def __init__(self, architecture: Architecture, network_weights: np.ndarray, rule: Rule, options: Options) -> None:
         self.network_weights = network_weights
+        self.turn = threading.RLock()  # held while it changes, since another thread may be saving it
         self.architecture, self.place = architecture, Place(rows=1, batch_size=1)
         count = architecture.parameter_count
         self.weights, self.gradient, self.shown = (aligned_zeros(count, network_weights.dtype) for _ in range(3))
@@ -80,7 +82,8 @@ class Run:
         """Give the network these weights, or else the present ones to predict with."""
         if weights is None and self.stepper.averages:
             weights = np.concatenate([p.evaluation_weights().ravel() for p in self.stepper.parameters.values()])
-        self.network_weights[:] = self.shown[:] = self.weights if weights is None else weights
+        with self.turn:
+            self.network_weights[:] = self.shown[:] = self.weights if weights is None else weights
 
     def show_if_finite(self) -> None:
         if np.isfinite(self.weights).all():

@@ -59,13 +59,14 @@ class Watcher:
         run.show()
         score = self._score(history) if self.watches else run.place.last_loss
         improved = self.watches and score < self._best_score
-        if self.watches:
-            run.waited = 0 if score < self._best_score - self._min_delta else run.waited + 1
-        if run.stepper.options.plateau:
-            run.stepper.observe(score)
-        run.place.judged = run.place.epoch
-        if improved:
-            run.best, self._best_score = run.shown.copy(), score
+        with run.turn:
+            if self.watches:
+                run.waited = 0 if score < self._best_score - self._min_delta else run.waited + 1
+            if run.stepper.options.plateau:
+                run.stepper.observe(score)
+            run.place.judged = run.place.epoch
+            if improved:
+                run.best, self._best_score = run.shown.copy(), score
         return improved
 
     def _score(self, history: History) -> float:

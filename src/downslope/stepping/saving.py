@@ -54,13 +54,15 @@ def import_state(stepper: Stepper, state: Mapping[str, Any], *, same_options: bo
 def require_fit(stepper: Stepper, state: Mapping[str, Any], *, same_options: bool = True) -> None:
     """Check that a state is from a stepper like this one. Only the rate may differ.
 
-    Without `same_options`, a moving average may also be started or dropped.
+    Without `same_options`, a moving average or a plateau may also be started or dropped.
     """
     with complete("optimizer state"):
         saved, watch = state["parameters"], Watch(**state["plateau"])
         require(Whole, steps=state["steps"], waited=watch.waited)
         if not 0 <= watch.scale <= 1:
             raise ValueError(f"The saved state scales the rate by {watch.scale}, which no plateau does.")
+        if watch.scale != 1 and same_options and not stepper.options.plateau:
+            raise ValueError(f"The saved state's plateau scales the rate by {watch.scale:g}. Pass plateau= again.")
         if odd := saved.keys() ^ stepper.parameters.keys():
             side = "saved state" if min(odd) in saved else "optimizer"
             raise ValueError(f"Parameter {min(odd)!r} is only in the {side}.")
