@@ -4,10 +4,11 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,32 @@ StrPath = str | os.PathLike[str]
 _HEADER = "header.json"
 
 
+def descriptor_of(path: StrPath) -> int | None:
+    """Return the open file descriptor that a path such as /dev/stdout or /dev/fd/3 stands for, if any."""
+    path = Path(path)
+    if path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve():
+        return int(path.name)
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
-    """Yield a temporary path, which takes the place of `path` only if the block succeeds."""
-    target = Path(path).resolve()
+    """Yield a temporary path, which takes the place of `path` only if the block succeeds.
+
+    A stream, such as a pipe or the standard output, is added to and never replaced.
+    """
+    target, descriptor = Path(path).resolve(), descriptor_of(path)
+    if descriptor is not None or target.is_fifo() or target.is_char_device():
+        with tempfile.TemporaryDirectory() as folder:
+            yield (draft := Path(folder, Path(path).name))
+            stream = target.open("ab") if descriptor is None else os.fdopen(descriptor, "wb", closefd=False)
+            with stream, draft.open("rb") as content:
+                shutil.copyfileobj(content, stream)
+        return
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
     if target.exists() and not target.is_file():

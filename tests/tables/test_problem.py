@@ -43,7 +43,7 @@ def test_the_task_can_be_given():
     ("y", "task", "message"),
     [
         (np.resize(["a", "b"], N), "regression", "Regression needs numbers"),
-        (NOISE, "classification", "400 classes.*--task regression"),
+        (NOISE, "classification", "400 classes.*task='regression'"),
         (np.ones(N), None, "in every row"),
         (np.full(N, np.nan), None, "no values"),
         (pd.Series(pd.date_range("2024", periods=N)), None, "holds dates"),

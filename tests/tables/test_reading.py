@@ -11,8 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from downslope.tables import EXAMPLES, TableWarning, read, read_table
-from downslope.tables.reading import files
+from downslope.tables import EXAMPLES, TableWarning, limits, read, read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -27,16 +26,6 @@ SALES = pd.DataFrame(
 )
 CSV = SALES.to_csv(index=False, lineterminator="\n")
 HEADER, *ROWS = CSV.splitlines(keepends=True)
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name="table.csv"):
-        path = tmp_path / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
 
 
 def zipped(**members):
@@ -69,18 +58,10 @@ SAME = {
     "CR": CSV.replace("\n", "\r"),
     "UTF-16": CSV.encode("utf-16"),
     "byte-order mark": CSV.encode("utf-8-sig"),
-    "title": "Sales, as reported\n\n" + CSV,
-    "padded title": "Sales,,,\n,,,\n" + CSV,
-    "export details": "Exported,2024-03-01\nSource,Till\n" + CSV,
-    "comments": "# a, b, c, d, e, f\n" + CSV,
-    "separator hint": "sep=,\n" + CSV,
-    "groups above names": "Place,,Amounts,\n" + CSV,
-    "header repeated": "".join([HEADER, *ROWS[:9], "\ufeff" + HEADER.upper(), *ROWS[9:]]),
     "blank rows": "".join([HEADER, "\n", *ROWS[:9], ",,,\n  \n", *ROWS[9:], "\n\n"]),
     "empty columns": CSV.replace("\n", ",,\n"),
     "separator after rows only": HEADER + "".join(ROWS).replace("\n", ",\n"),
     "spaces around names": " city ,day , price,count\n" + "".join(ROWS),
-    "label spellings": CSV.replace("Paris", " PARIS ", 1).replace("Oslo", "oslo.", 1),
     "gzip": gzip.compress(CSV.encode()),
     "bzip2": bz2.compress(CSV.encode()),
     "xz": lzma.compress(CSV.encode()),
@@ -88,7 +69,6 @@ SAME = {
     "zip": zipped(table=CSV),
     "Parquet": SALES.to_parquet(),
     "workbook": workbook(Sales=SALES),
-    "offset sheet after notes": workbook(2, 1, Notes=pd.DataFrame({"About": ["Sales"]}), Sales=SALES),
 }
 
 
@@ -102,10 +82,22 @@ def test_every_form_gives_the_same_frame(save, form):
     [
         (CSV + "Total,,123.5,9000\n", "totals or remarks at the end, from row 42"),
         (CSV + "\nSource: the office of sales\n", "totals or remarks"),
-        (HEADER + ",,EUR,pieces\n" + "".join(ROWS), "Row 2 holds units"),
+        (HEADER + ",,EUR,pieces\n" + "".join(ROWS), "as units or more header, from row 2"),
+        ("Sales, as reported\n\n" + CSV, "as a title"),
+        ("Sales,,,\n,,,\n" + CSV, "as a title"),
+        ("Exported,2024-03-01\nSource,Till\n" + CSV, "as a title"),
+        ("# a, b, c, d, e, f\n" + CSV, "as a title"),
+        ("sep=,\n" + CSV, "as a title"),
+        ("Place,,Amounts,\n" + CSV, "as a title"),
+        (
+            "".join([HEADER, *ROWS[:9], "\ufeff" + HEADER.upper(), *ROWS[9:]]),
+            "1 row as the header repeated, from row 11",
+        ),
+        (CSV.replace("Paris", " PARIS ", 1).replace("Oslo", "oslo.", 1), "Merged 2 spellings in 'city'"),
+        (workbook(2, 1, Notes=pd.DataFrame({"About": ["Sales"]}), Sales=SALES), "and not 'Notes'"),
     ],
 )
-def test_rows_that_are_not_data_are_left_out_with_a_warning(save, content, message):
+def test_what_is_left_out_or_merged_gives_a_warning(save, content, message):
     with pytest.warns(TableWarning, match=message):
         pd.testing.assert_frame_equal(read_table(save(content)), SALES)
 
@@ -150,7 +142,7 @@ def test_encodings(save, encoding, words):
     ],
 )
 def test_the_header_is_told_from_data(save, content, columns, rows):
-    frame = read_table(save(content))
+    frame = read(save(content)).frame
     assert (frame.columns.tolist(), len(frame)) == (columns, rows)
 
 
@@ -161,7 +153,7 @@ def test_a_header_without_a_name_for_row_names_is_not_shifted(save):
 
 
 def column(save, cells, separator=";", **corrections):
-    text = pd.DataFrame({"x": cells, "other": "a"}).to_csv(index=False, sep=separator)
+    text = pd.DataFrame({"x": cells, "other": 1}).to_csv(index=False, sep=separator)
     return read_table(save(text), **corrections)["x"]
 
 
@@ -176,7 +168,7 @@ def column(save, cells, separator=";", **corrections):
         (["12,34,567", "5"], [1234567, 5]),
         (["$1,234", "-$5", "($7.50)"], [1234, -5, -7.5]),
         (["12,5 €", "3 €"], [12.5, 3]),
-        (["12%", "7.5 %"], [12, 7.5]),
+        (["12%", "7.5 %"], [0.12, 0.075]),
         ([f"{i}-" for i in range(12)], -np.arange(12)),
         (["−5", "5-", "+5", "１２", "1e3"], [-5, -5, 5, 12, 1000]),
         ([f"{i}.5 kg" for i in range(12)], [i + 0.5 for i in range(12)]),
@@ -242,9 +234,9 @@ def test_dates(save, cells, first):
 @pytest.mark.parametrize(
     ("cells", "flag", "correction", "first"),
     [
-        (["01/02/2024", "03/04/2024"], "--dates", {"dates": "mdy"}, pd.Timestamp("2024-01-02")),
-        (["1,234", "5,678"], "--decimal", {"decimal": ","}, 1.234),
-        (["1.234", "5.678"], "--decimal", {"decimal": ","}, 1234),
+        (["01/02/2024", "03/04/2024"], "dates=", {"dates": "mdy"}, pd.Timestamp("2024-01-02")),
+        (["1,234", "5,678"], "decimal=", {"decimal": ","}, 1.234),
+        (["1.234", "5.678"], "decimal=", {"decimal": ","}, 1234),
     ],
 )
 def test_an_ambiguous_column_stays_text_until_corrected(save, cells, flag, correction, first):
@@ -296,7 +288,7 @@ def test_guesses_come_with_their_flags(save):
 
 @pytest.mark.parametrize("end", ["", "\n", '"Oslo\nNord",2024-05-01,3,4\n', 'Oslo, "2024-05-01", 3, 4\n'])
 def test_a_long_file_is_read_as_a_short_one_is(save, end):
-    frame = read_table(save("Sales\n" + CSV + "".join(ROWS * 9) + end))
+    frame = read(save("Sales\n" + CSV + "".join(ROWS * 9) + end)).frame
     pd.testing.assert_frame_equal(frame[:400], pd.concat([SALES] * 10, ignore_index=True))
     assert frame[400:]["count"].tolist() == ([4] if end.strip() else [])
 
@@ -334,7 +326,7 @@ def test_a_bad_file_is_refused_with_its_cause(save, content, message):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda data: zipped(table=data)])
 def test_a_file_past_the_size_limit_is_refused(save, monkeypatch, pack):
-    monkeypatch.setattr(files, "MAX_BYTES", 5000)
+    monkeypatch.setattr(limits, "MAX_BYTES", 5000)
     with pytest.raises(ValueError, match="the limit"):
         read_table(save(pack(b"1,2\n" * 2000)))
 

@@ -101,15 +101,15 @@ def test_any_dtype_becomes_one_of_three():
     clean = Schema.learn(frame).apply(frame)
     assert list(map(str, clean.dtypes)) == ["float64"] * 5 + ["category"] * 2 + ["datetime64[us]"] * 2
     day = pd.Timestamp("2024-01-02")
-    assert cells(clean)[:2] == [[1, 1, 1, 1.5, 60, "10", "red", day, day.replace(hour=10)], [None] * 9]
+    assert cells(clean)[:2] == [[1, 1, 1, 1.5, 1 / 60, "10", "red", day, day.replace(hour=10)], [None] * 9]
 
 
 def test_ids_constants_and_free_text_are_left_out_but_measurements_are_not():
     frame = pd.DataFrame(
         {
-            "counter": np.arange(N) + 1,
+            "index": np.arange(N) + 1,
             "customerID": rng.choice(10**6, N, replace=False),
-            "ticket": [f"T-{i}" for i in range(N)],
+            "ticket no": [f"T-{i}" for i in range(N)],
             "remark": [f"This is remark number {i} of many" for i in range(N)],
             "same": "x",
             "blank": np.nan,
@@ -121,7 +121,7 @@ def test_ids_constants_and_free_text_are_left_out_but_measurements_are_not():
             "sorted": np.sort(rng.normal(size=N)),
         }
     )
-    expected = dict.fromkeys(["counter", "customerID", "ticket"], "an id")
+    expected = dict.fromkeys(["index", "customerID", "ticket no"], "an id")
     expected |= {"remark": "free text", "same": "constant", "blank": "empty"}
     assert Schema.learn(frame).left_out == Schema.learn(frame.sample(40, random_state=0)).left_out == expected
 
@@ -157,7 +157,7 @@ def test_columns_are_matched_by_name():
 
 def test_text_where_numbers_were_is_reported_or_refused():
     schema = Schema.learn(pd.DataFrame({"x": [1.5, 2.5]}))
-    with pytest.warns(TableWarning, match="'x' held numbers.*'oops'"):
+    with pytest.warns(TableWarning, match="'x' is read as numbers.*'oops'"):
         assert cells(schema.apply(pd.DataFrame({"x": ["1", "oops"]}))) == [[1], [None]]
     with pytest.raises(ValueError, match="right column"):
         schema.apply(pd.DataFrame({"x": ["oops"] * 20}))
@@ -165,9 +165,9 @@ def test_text_where_numbers_were_is_reported_or_refused():
 
 def test_dates_of_unknown_order_are_refused():
     ambiguous = pd.DataFrame({"day": ["01/02/2024", "03/04/2024"]})
-    with pytest.raises(ValueError, match=r"'day' is ambiguous.*--dates"):
+    with pytest.raises(ValueError, match=r"'day' is ambiguous.*dates="):
         Schema.learn(ambiguous)
-    with pytest.raises(ValueError, match=r"'day' is ambiguous.*--dates"):
+    with pytest.raises(ValueError, match=r"'day' is ambiguous.*dates="):
         Schema.learn(pd.DataFrame({"day": ["2024-02-01", "2024-04-03"]})).apply(ambiguous)
 
 
@@ -194,14 +194,13 @@ def test_a_damaged_description_is_refused(damage):
 
 @pytest.mark.parametrize("above", [0, 300])
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
-@pytest.mark.parametrize(("names", "empty"), [("x", '""'), ("xy", ",")])
-def test_a_model_gets_rows_of_empty_cells_but_not_empty_lines(tmp_path, above, end, names, empty):
-    row = ",".join("1" * len(names))
+def test_a_model_gets_rows_of_empty_cells_but_not_empty_lines(tmp_path, above, end):
+    names, row, empty = "xy", "1,1", ","
     lines = [",".join(names), empty, *[row] * above, "", row, empty, "", "", row, empty, empty, ""]
     (tmp_path / "t.csv").write_bytes((end.join(lines) + end).encode())
     frame, _, (note,) = read_for(Schema.learn(pd.DataFrame({name: [1, 2] for name in names})), tmp_path / "t.csv")
-    np.testing.assert_array_equal(frame["x"], [np.nan, *[1] * above, 1, np.nan, 1])
-    assert note == f"Kept 2 rows with only empty cells (row 2, {above + 5})."
+    np.testing.assert_array_equal(frame["x"], ["", *["1"] * above, "1", "", "1"])
+    assert note.text == f"Kept 2 rows with only empty cells (row 2, {above + 5})."
 
 
 def test_a_first_row_of_gaps_is_not_taken_for_units(tmp_path):

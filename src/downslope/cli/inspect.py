@@ -20,14 +20,17 @@ from downslope.cli.shared import (
 def command(table: str, target: str | None, drop: tuple[str, ...], task: str | None, **corrections: Any) -> None:
     """Show how TABLE is read, column by column.
 
-    With --target, also show the task and what to know before training.
+    With --target, show the rows and columns that training would get, the task, and what to know before training.
     """
     from downslope.tables import describe, prepare, read
 
     reading = read(table, **corrections)
     show_reading(reading.name, reading.frame.shape, reading.guesses)
-    show_columns(describe(reading.frame))
     if target is None and reading.target is None:
-        show_notes(reading.notes)
-    else:
-        show_task(prepare(reading, target, drop, task))
+        show_columns(describe(reading.frame))
+        show_notes(reading.log.notes)
+        return
+    problem = prepare(reading, target, drop, task)
+    trained_on = [name for name in reading.frame if name in problem.X or name == problem.target]
+    show_columns(describe(reading.frame.iloc[problem.rows][trained_on], problem.target))
+    show_task(problem)

@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import redirect_stdout
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,7 @@ _READING = [
     click.option("--separator", metavar="CHAR", help="One character, tab or space."),
     click.option("--quote", metavar="CHAR", default='"', help="The character around cells, or none."),
     click.option("--skip", type=click.IntRange(0), metavar="N", help="Rows to skip above the table."),
-    click.option("--header/--no-header", default=None, help="Whether the first row has the column names."),
+    click.option("--header/--no-header", default=None, help="Whether one row of column names comes first."),
     click.option("--footer", type=click.IntRange(0), metavar="N", help="Rows to leave out at the end."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order of day, month and year."),
@@ -70,8 +71,15 @@ def target_options(command: Command) -> Command:
 
 
 def check_output(out: str | Path, *inputs: str | Path) -> None:
-    """Refuse, before any work, an output file that cannot be written or that is one of the inputs."""
+    """Refuse, before any work, an output file that cannot be written or that is one of the inputs.
+
+    If it is the standard output, the command's messages go to the standard error.
+    """
+    from downslope.storage import descriptor_of
+
     out = Path(out)
+    if descriptor_of(out) == 1:
+        click.get_current_context().with_resource(redirect_stdout(sys.stderr))
     if out.is_dir():
         raise ValueError(f"Cannot write {out}: it is a folder. Give --out a file name.")
     if not out.resolve().parent.is_dir():

@@ -1,5 +1,6 @@
 """`downslope train`: one model from a table, with no comparison."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -48,7 +49,7 @@ def command(
     """Train one model on TABLE, with no comparison."""
     check_output(out, table)
     from downslope.estimators import MLPClassifier, MLPRegressor
-    from downslope.tables import prepare
+    from downslope.tables import TableWarning, prepare
 
     problem = prepare(table, target, drop, task, **corrections)
     show_problem(problem)
@@ -61,7 +62,8 @@ def command(
         model = MLPClassifier(random_state=seed)
     if optimizer:
         model.set_params(solver=optimizer)
-    with console(stderr=True).status(f"Training on {len(problem.y):,} rows"):
+    already_shown = warnings.catch_warnings(action="ignore", category=TableWarning)
+    with console(stderr=True).status(f"Training on {len(problem.y):,} rows"), already_shown:
         model.fit(problem.X, problem.y)
     model.save(out)
     _show_findings(model.model_)

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 
-from downslope.tables import Schema
+from downslope.tables import Log, Schema, as_frame, warn
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,15 @@ class Columns:
     schema: Schema | None = None
 
     @classmethod
-    def learn(cls, X: Any, estimator: BaseEstimator) -> tuple[Self, Any]:
-        """Return the columns of training rows, and those rows ready for the encoder."""
+    def learn(cls, X: Any, estimator: BaseEstimator, keep_constant: bool = False) -> tuple[Self, Any]:
+        """Return the columns of training rows, and those rows ready for the encoder. Warn of all that is left out."""
+        X = as_frame(X)
         if isinstance(X, pd.DataFrame):
-            schema = Schema.learn(X)
-            return cls(X.shape[1], schema), schema.apply(X)
+            log = Log()
+            schema = Schema.learn(X, log, keep_constant)
+            clean = schema.apply(X, log)
+            warn(dict.fromkeys(log.notes), stacklevel=3)
+            return cls(X.shape[1], schema), clean
         X = _numbers(X, estimator)
         return cls(X.shape[1]), X
 
@@ -35,6 +39,7 @@ class Columns:
             X = _numbers(X, estimator)
             self._check_count(X, estimator)
             return X
+        X = as_frame(X)
         if not isinstance(X, pd.DataFrame):
             X = check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator, input_name="X")
             self._check_count(X, estimator)

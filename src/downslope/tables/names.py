@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from difflib import get_close_matches
 
+from downslope.notes import Fix, refusal
 from downslope.tables.wording import listed
 
 
@@ -44,10 +45,8 @@ def find_column(columns: Iterable[Hashable], name: Hashable) -> Hashable:
         if -len(columns) <= position < (0 if numbered else len(columns)):
             return columns[position]
     if numbered:
-        raise ValueError(
-            f"There is no column {name!r}. The table was read as having no header, so its columns go by "
-            f"position, from {columns[0]} to {columns[-1]}. If it has one, pass --header."
-        )
+        text = f"There is no column {name!r}. With no header, they go by position from {columns[0]} to {columns[-1]}."
+        raise refusal(text, Fix("If the table has one", "header", True))
     keys = {name_key(column): column for column in columns}
     close = get_close_matches(name_key(name), keys, n=1)
     hint = f" Did you mean {keys[close[0]]!r}?" if close else ""

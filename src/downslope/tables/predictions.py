@@ -9,11 +9,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from downslope.notes import Note
 from downslope.storage import StrPath, replacing
+from downslope.tables.cells.column_types import typed
 from downslope.tables.cells.labels import GAPS_AMONG_NUMBERS
-from downslope.tables.guesses import Corrections
+from downslope.tables.cells.series import TEXT, as_text, kind_of
+from downslope.tables.guesses import Corrections, Log
 from downslope.tables.names import find_column
-from downslope.tables.reading.source import Source
+from downslope.tables.reading.source import read_as_written
 from downslope.tables.schema.schema import Schema
 
 # A spreadsheet runs text that starts with one of these signs. A lone sign or a negative number is harmless.
@@ -23,25 +26,20 @@ _PLAIN_NUMBER = r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
 def read_for(
     schema: Schema, path: StrPath, carry: Iterable[Hashable] = (), **corrections: Any
-) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    """Return a file's inputs for a model, the columns to `carry` over, and notes on its cells and rows.
+) -> tuple[pd.DataFrame, pd.DataFrame, list[Note]]:
+    """Return a file's columns as written, for the model to parse; those to `carry` over; and notes on its rows.
 
     A carried column is exactly as the file has it, unless it holds numbers in another spelling, such as 1.234,5.
     """
-    source = Source(path, Corrections(**corrections), schema.names, schema.encoding)
-    names = list(source.columns)
-    used = [names[position] for position in schema.locate(names, source.origin.width)]
-    written = {name: source.written(name) for name in (find_column(names, name) for name in carry)}
-    # Labels go to the schema as written. Numbers and dates gain from the evidence of the whole file.
-    labels = {name for name, column in zip(used, schema.columns, strict=True) if column.kind == "category"}
-    frame = source.typed(only=[name for name in dict.fromkeys([*used, *written]) if name not in labels])
-    settled = {name for name in used if not source.origin.spelling(name).doubt}  # training settles the others
-    carried = {name: _number_or_text(frame[name], text) for name, text in written.items()}
-    return frame, pd.DataFrame(carried), source.log.about(settled)
+    log = Log()
+    frame, declared = read_as_written(path, Corrections(**corrections), log, schema)
+    names = [find_column(frame.columns, name) for name in carry]
+    values = typed(frame, Log(), declared={*frame.columns} - {*names} | {*declared}) if names else frame
+    return frame, pd.DataFrame({name: _number_or_text(values[name], frame[name]) for name in names}), log.notes
 
 
 def _number_or_text(typed: pd.Series, written: pd.Series) -> pd.Series:
-    if written.dtype != "str" or typed.dtype.kind not in "if":
+    if written.dtype != TEXT or kind_of(typed) != "number":
         return written
     lossless = written[typed.isna()].dropna().isin(GAPS_AMONG_NUMBERS).all()
     if not lossless or written.str.match(r"0\d|\+\d{7}").any():
@@ -61,16 +59,16 @@ def write_predictions(path: StrPath, results: Mapping[str, np.ndarray], carried:
             name += "_input"
         columns[name] = column
     columns |= {name: pd.Series(values).infer_objects() for name, values in results.items()}
-    cells = [inert(column) if column.dtype.kind == "O" else column for column in columns.values()]
+    cells = [inert(column) if kind_of(column) not in ("number", "date") else column for column in columns.values()]
     names = inert(pd.Series(list(columns)))
     table = pa.table([pa.array(column) for column in cells], names.tolist())
     with replacing(path) as draft, draft.open("wb") as file:
-        if not all(text.dropna().str.isascii().all() for text in [names, *cells] if text.dtype == "str"):
+        if any(text.str.contains(r"[^\x00-\x7f]").any() for text in [names, *cells] if text.dtype == TEXT):
             file.write(codecs.BOM_UTF8)  # or Excel assumes a local encoding
         pyarrow.csv.write_csv(table, file)
 
 
 def inert(column: pd.Series) -> pd.Series:
     """Return a column as text, with an apostrophe before each cell that a spreadsheet would run as a formula."""
-    text = column.astype("str")
+    text = as_text(column)
     return text.mask(text.str.match(_FORMULA) & ~text.str.fullmatch(_PLAIN_NUMBER), "'" + text)

@@ -1,104 +1,115 @@
-"""Dates in any common order and spelling, and times of day."""
-
-from datetime import datetime
-from itertools import product
+"""Dates in any common order and spelling, times of day and durations."""
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from downslope.tables.guesses import ORDERS
+from downslope.tables.cells.series import TEXT, as_mask
 
-DATE = np.dtype("datetime64[us]")
-FIRST_YEAR = 1950  # of those written with two digits. It is fixed, so that a saved model reads them alike every year.
-
-_ISO = r"\d{4}-\d\d(-\d\d([T ]\d\d:\d\d.*)?)?|\d{8}T\d{4}.*"
-_OTHER = r"(\d{1,4}(/\d\d?/|-\d\d?-|\. ?\d\d?\. ?|年\d\d?月)\d+|\d{1,4}\W?[A-Za-z]{3,9}\W+\d|[A-Za-z]{3,9}\W+\d).*"
-_CLOCK = (
-    r"^(?P<h>[01]?\d|2[0-4])(?::(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?|\.(?P<m2>[0-5]\d)\.00)"
-    r" ?(?P<half>[AaPp][Mm])?$"
+_MONTH = "(?:JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)[A-Z]*"
+_AND = r"(?:/|-|\. ?|年|月)"
+_IN_ANY_ORDER = rf"^(?P<first>\d\d?){_AND}(?P<second>\d\d?){_AND}(?P<third>\d+)\.?"
+_YEAR_FIRST = {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2", "ymd": r"\1-\2-\3"}
+_ZONES = {"EDT": -4, "EST": -5, "CDT": -5, "CST": -6, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8, "CET": 1, "CEST": 2}
+_RESPELLINGS = {
+    r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*\W+|\b(UTC|GMT)|\(.*\)|\[.*\]": "",
+    rf"^(\d{{4}}){_AND}(\d\d?){_AND}(\d\d?)[.日]?": r"\1-\2-\3",
+    r"(\d,? \d\d?)\.(\d\d)\b": r"\1:\2",  # 18.30
+    r"( \d\d?:\d\d)\.(\d\d)$": r"\1:\2",  # 18.30.00
+    r"(/\d{4}):": r"\1 ",  # as in web servers' logs
+}
+# Two-digit years run from 1950 to 2049. This is fixed, so that a saved model reads them alike every year.
+_CENTURIES = {
+    rf"^(\d\d?\W?{_MONTH}\W*|{_MONTH}\W+\d\d?\W+)(\d\d)([, ]|$)": r"\1'\2\3",
+    r"^(\d\d-\d)": r"'\1",
+    r"'([5-9]\d)": r"19\1",
+    r"'([0-4]\d)": r"20\1",
+}
+# dateutil finds a date in almost any text, so it is shown only what has a month and a year.
+_IS_DATE = rf"\d{{4}}\W(0?[1-9]-|1[0-2]-|{_MONTH}\W+)\d|(\d\w*\W*(OF )?)?{_MONTH}(.*\D)?\d{{4}}\b"
+_FORMATS = "ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed"  # the last is slow
+_DURATION = (
+    r"^(?:(?P<days>-?\d+) DAYS?,? )?(?P<sign>[+-])?(?P<h>\d+)"
+    r"(?::(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?|\.(?P<m2>[0-5]\d)\.00) ?(?P<half>[AP]M)?$"
 )
-_BY_ORDER = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
-_IN_ANY_ORDER = [
-    "%Y %m %d",
-    "%Y %b %d",
-    "%d %b %Y",
-    "%d %b %y",
-    "%d %B %Y",
-    "%b %d %Y",
-    "%B %d %Y",
-    "%b %Y",
-    "%B %Y",
-]
-_TIMES = ["", " %H %M", " %H %M %S", " %H %M %S %f", " %I %M %p", " %I %M %S %p"]
-
-
-def _shapes(text: pd.Series) -> pd.Series:
-    """Reduce "31 Jan 2024" to "n w N"."""
-    for pattern, sign in [("[A-Za-z]{4,}", "_"), ("[A-Za-z]+", "w"), (r"\d{3,}", "N"), (r"\d+", "n")]:
-        text = text.str.replace(pattern, sign, regex=True)
-    return text
-
-
-def _formats_by_shape(order: str) -> dict[str, str]:
-    formats = [day + time for day, time in product(_BY_ORDER[order] + _IN_ANY_ORDER, _TIMES)]
-    examples = pd.Series([datetime(2000, 9, 1).strftime(format) for format in formats])
-    return dict(zip(_shapes(examples), formats, strict=True))
-
-
-_FORMATS = {order: _formats_by_shape(order) for order in ORDERS}
 
 
 class Dates:
-    """A column of text, examined as dates. Times with a zone become UTC.
+    """A column of text, examined as dates. Times with a zone become UTC."""
 
-    Attributes:
-        valid: Which cells are dates.
-        convention: The order of day, month and year, if the column shows it.
-        ambiguous: One of the cells that depend on the order, if there are any.
-        short_years: Whether any year has only two digits.
-    """
+    valid: np.ndarray  # which cells are dates
+    convention: str | None  # the order of day, month and year, if the column shows it
+    ambiguous: str | None  # one of the cells that depend on the order, if there are any
 
     def __init__(self, cells: pa.Array) -> None:
-        self._codes, distinct = pd.factorize(pd.Series(cells, dtype="str"))
-        text = pd.Series(distinct)
-        iso = text.str.fullmatch(_ISO)
-        self._iso = _parse(text.where(iso).str.replace(" UTC", "Z"), "ISO8601")
-        rest = text[~iso]
-        self._rest = rest[rest.str.fullmatch(_OTHER)].str.replace(r"[^A-Za-z\d]+", " ", regex=True).str.strip()
-        self._shapes = _shapes(self._rest)
+        self._codes, distinct = pd.factorize(pd.Series(cells, dtype=TEXT))
+        text = pd.Series(distinct).str.removesuffix(".0")
+        self._plain = _parse(text.where(text.str.match(r"\d{4}-\d\d($|-)|\d{8}($|T)")), "ISO8601")
+        serials = text[text.str.fullmatch(r"\d{5}([.,]\d+)?")]  # a spreadsheet's count of days
+        seconds = np.round(serials.str.replace(",", ".").to_numpy(float) * 86_400)
+        self._plain[serials.index] = np.datetime64("1899-12-30") + seconds.astype("timedelta64[s]")
+        self._rest = _respelled(_upper(text[np.isnat(self._plain)]), _RESPELLINGS)
         self._by_order: dict[str, np.ndarray] = {}
 
-        open_ended = self._rest[self._shapes.str.startswith("n n ")]
-        fields = pc.split_pattern(pa.array(open_ended, pa.string()), " ", max_splits=2)
-        first, second = (pc.list_element(fields, i).cast(pa.int8()).to_numpy() for i in (0, 1))
-        differ = first != second
+        parts = _parts(self._rest, _IN_ANY_ORDER)
+        first, second = _number(parts["first"]), _number(parts["second"])
+        differ = np.abs(first - second) > 0
         self.convention = _evident_order(first[differ], second[differ])
-        self.ambiguous: str | None = text[open_ended.index[differ.argmax()]] if differ.any() else None
-        self.short_years = any("%y" in _FORMATS["dmy"].get(shape, "") for shape in self._shapes.unique())
+        self.ambiguous = text[self._rest.index[differ.argmax()]] if differ.any() else None
         self.valid = ~np.isnat(self.read(self.convention))
+        self.short_years = not self._rest.str.contains(r"\d{4}").all()
+
+    def assume(self, agreed: str | None, separator: str | None) -> str | None:
+        """Return an ambiguous column's order: that which other columns agree on, or day first if it has dots."""
+        return agreed or ("dmy" if "." in str(self.ambiguous)[:3] else None)
 
     def read(self, order: str | None) -> np.ndarray:
         """Return the dates, with NaT for every other cell."""
         order = order or "dmy"
         if order not in self._by_order:
-            dates = self._by_order[order] = np.append(self._iso, np.array("NaT", DATE))
-            for format, cells in self._rest.groupby(self._shapes.map(_FORMATS[order])):
-                dates[cells.index] = _parse(cells, str(format))
+            dates = self._by_order[order] = np.append(self._plain, np.array("NaT", self._plain.dtype))
+            text = _respelled(self._rest, {_IN_ANY_ORDER: _YEAR_FIRST[order], **_CENTURIES})
+            text = text[text.str.match(_IS_DATE)]
+            text = text.str.replace("|".join(_ZONES), lambda name: f"{_ZONES[name[0]]:+03}00", regex=True)
+            for format in _FORMATS:
+                dates[text.index] = _parse(text, format)
+                text = text[np.isnat(dates[text.index])]
         return self._by_order[order][self._codes]
+
+
+def durations(cells: pa.Array) -> np.ndarray:
+    """Return cells such as 6:30 pm, 26:30:00 or "1 day, 2:30:00" as hours, with NaN for every other cell."""
+    parts = _parts(_upper(pd.Series(cells, dtype=TEXT)), _DURATION)
+    days, h, m, m2, s = (_number(parts[name]) for name in ("days", "h", "m", "m2", "s"))
+    am, pm = (as_mask(pc.equal(parts["half"], half)) for half in ("AM", "PM"))
+    hours = np.where(am | pm, h % 12 + 12 * pm, h) + (m + m2) / 60 + s / 3600
+    return 24 * days + np.where(as_mask(pc.equal(parts["sign"], "-")), -hours, hours)
+
+
+def _upper(text: pd.Series) -> pd.Series:
+    return text.str.upper().str.replace("[\u00a0\u202f]", " ", regex=True)
+
+
+def _respelled(text: pd.Series, respellings: dict[str, str]) -> pd.Series:
+    cells = pa.array(text)
+    for spelling, usual in respellings.items():
+        cells = pc.replace_substring_regex(cells, spelling, usual)
+    return pd.Series(cells, text.index, TEXT).str.strip()
+
+
+def _parts(text: pd.Series, pattern: str) -> dict[str, pa.Array]:
+    found = pc.extract_regex(pa.array(text), pattern)
+    return dict(zip(found.type.names, found.flatten(), strict=True))
+
+
+def _number(digits: pa.Array) -> np.ndarray:
+    return pc.utf8_lpad(digits, 1, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def _parse(text: pd.Series, format: str) -> np.ndarray:
     dates = pd.to_datetime(text, format=format, errors="coerce", utc=True)
-    if "%y" in format:
-        dates = dates.mask(dates.dt.year >= FIRST_YEAR + 100, dates - pd.DateOffset(years=100))
-    return to_naive(dates)
-
-
-def to_naive(dates: pd.Series) -> np.ndarray:
-    """Return dates as `datetime64[us]`, in UTC if they have a zone."""
-    return pd.to_datetime(dates, utc=True).dt.tz_localize(None).to_numpy(DATE, copy=True)
+    return dates.dt.tz_localize(None).to_numpy("datetime64[us]", copy=True)
 
 
 def _evident_order(first: np.ndarray, second: np.ndarray) -> str | None:
@@ -112,14 +123,3 @@ def _evident_order(first: np.ndarray, second: np.ndarray) -> str | None:
         if len(days) > 12 and (days == 1).all():
             return order
     return None
-
-
-def hours(cells: pa.Array) -> np.ndarray:
-    """Return times of day such as 18:30 or 6:30 pm as hours, with NaN for every other cell."""
-    parts = dict(zip(["h", "m", "s", "m2", "half"], pc.extract_regex(cells, _CLOCK).flatten(), strict=True))
-    h, m, s, m2 = (
-        pc.utf8_lpad(parts[name], 1, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
-        for name in ("h", "m", "s", "m2")
-    )
-    half = pc.utf8_lower(parts["half"]).fill_null("").to_numpy(zero_copy_only=False)
-    return np.where(half == "", h, h % 12 + 12 * (half == "pm")) + (m + m2) / 60 + s / 3600

@@ -1,49 +1,69 @@
 """Deciding whether a column of text holds numbers, dates or labels."""
 
-from collections.abc import Collection, Hashable
+import re
+from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from downslope.tables.cells.dates import Dates
-from downslope.tables.cells.labels import GAPS_AMONG_NUMBERS
-from downslope.tables.cells.numbers import Numerals, are_codes
+from downslope.tables.cells.labels import is_as_common
+from downslope.tables.cells.numbers import Numerals
+from downslope.tables.cells.series import as_mask, matches
 
 _SAMPLE = 300
+_FEW_LEVELS = 50
 
 
 def is_in(cells: pa.Array, words: Collection[str]) -> np.ndarray:
     """Return which cells are among `words`."""
-    return pc.is_in(cells, pa.array(list(words), cells.type)).to_numpy(zero_copy_only=False)
+    return as_mask(pc.is_in(cells, pa.array(list(words), cells.type)))
 
 
-def without(cells: pa.Array, words: Collection[str] = GAPS_AMONG_NUMBERS) -> pa.Array:
+def without(cells: pa.Array, words: Collection[str]) -> pa.Array:
     """Return the cells with `words` made null."""
     gaps = is_in(cells, words)
     return pc.if_else(gaps, None, cells) if gaps.any() else cells
 
 
-def strays(cells: pa.Array, values: np.ndarray) -> np.ndarray:
-    """Return the positions of the cells that held something, but gave no value."""
-    return np.flatnonzero(pd.isna(values) & cells.is_valid().to_numpy(zero_copy_only=False))
+def examine(cells: pa.Array, nones: int) -> Numerals | Dates | None:
+    """Return the column as numbers or dates if it is that, but for a few stray cells.
 
-
-def examine(cells: pa.Array) -> Numerals | Dates | None:
-    """Return the column as numbers or dates if it is that, but for a few stray cells. Gaps must be null."""
+    Gaps must be null, and `nones` counts those that were written "None".
+    """
     present = cells.drop_null()
-    if not len(present) or are_codes(present):
-        return None
     sample = present.take(np.arange(0, len(present), 1 + len(present) // _SAMPLE))
-    if not pc.any(pc.match_substring_regex(sample, r"\p{Nd}")).as_py():
+    if not matches(sample, r"\p{Nd}").any() or _are_codes(present) or _are_levels(present, nones):
         return None
+    best: Numerals | Dates | None = None
     for reader in (Numerals, Dates):
-        if len(sample) == len(present) or reader(sample).valid.mean() > 0.4:
+        found = 0 if best is None else best.valid.sum()
+        if found < len(present) and reader(sample).valid.mean() > 0.4:
             examined = reader(cells)
-            if _few_strays(cells, examined.valid):
-                return examined
-    return None
+            best = examined if examined.valid.sum() > found else best
+    return best if best and _few_strays(cells, best.valid) else None
+
+
+def _are_codes(cells: pa.Array) -> bool:
+    """Whether digits would lose something as numbers: zeros in front, or digits past the fifteenth."""
+    head = cells[:1000]
+    if not matches(head, r"^\d+$").all():
+        return False
+    shortest, longest = (length.as_py() for length in pc.min_max(pc.binary_length(cells)).values())
+    padded = matches(cells if shortest == longest else head, r"^0\d").mean()
+    return bool(longest > 15 or padded > (0 if shortest == longest else 0.05))
+
+
+def _are_levels(cells: pa.Array, nones: int) -> bool:
+    """Whether a few numbers are labels: "None" is as common as they are, or 1.1 and 1.10 both recur."""
+    if len(cells[:1000].unique()) > _FEW_LEVELS:
+        return False
+    counts = Counter({item["values"]: item["counts"] for item in cells.value_counts()[:1000].to_pylist()})
+    twins = sum(min(count, counts[f"{cell}0"]) > 1 for cell, count in counts.items() if re.fullmatch(r"\d+\.\d+", cell))
+    # Where many numbers have two spellings, two writers had their own habits.
+    return 0 < twins <= max(2, len(counts) / 5) or is_as_common(nones, counts.values())
 
 
 def _few_strays(cells: pa.Array, valid: np.ndarray) -> bool:
@@ -56,31 +76,3 @@ def _few_strays(cells: pa.Array, valid: np.ndarray) -> bool:
     if len(cells.filter(valid).unique()) <= 10:
         return bool(bad <= max(0.005 * good, min(words, 0.1 * good)))
     return bool(bad <= 0.1 * good or words <= 3)  # "<0.1" or "trace" may fill much of a measurement
-
-
-def doubt(name: Hashable, examined: Numerals | Dates) -> str:
-    """Say why a column cannot be read without a flag."""
-    if isinstance(examined, Dates):
-        cause, fix = "day first or month first", "--dates dmy or --dates mdy (dates= in read_table)"
-    else:
-        cause, fix = "thousands or decimals", "--decimal . or --decimal , (decimal= in read_table)"
-    return f"The column {name!r} is ambiguous: {examined.ambiguous!r} could be {cause}. Pass {fix}."
-
-
-def customary(examined: Numerals | Dates, separator: str | None) -> str | None:
-    """Return the convention that custom gives an ambiguous column, where there is a firm custom."""
-    assert examined.ambiguous is not None
-    if isinstance(examined, Dates):
-        return "dmy" if "." in examined.ambiguous[:3] else None
-    if separator == ",":
-        return "."
-    return examined.likely_mark() or ("." if "." in examined.ambiguous and separator != ";" else None)
-
-
-def settle(name: Hashable, examined: Numerals | Dates) -> str | None:
-    """Return the customary convention of a frame's column that shows none, refusing it if there is no custom."""
-    if not examined.ambiguous:
-        return None
-    if convention := customary(examined, separator=","):
-        return convention
-    raise ValueError(doubt(name, examined))

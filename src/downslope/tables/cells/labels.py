@@ -32,9 +32,10 @@ def are_booleans(labels: Iterable[str]) -> bool:
 
 
 def case_matters(labels: Collection[str]) -> bool:
-    """Whether the labels are short codes that often differ by case alone, as the letters of an alphabet do."""
-    short = all(len(label) <= 2 for label in labels)
-    return short and len(labels) - len({label.casefold() for label in labels}) >= 5
+    """Whether the labels are short codes that often differ by case alone, as letters or AA, Aa and aa do."""
+    folded = len({label.casefold() for label in labels})
+    twins = len(labels) - folded
+    return all(len(label) <= 2 for label in labels) and (twins >= 5 or twins > folded or folded == 1)
 
 
 def is_label(word: str, counts: Mapping[str, int], gap_words: Collection[str]) -> bool:
@@ -65,8 +66,9 @@ def is_as_common(count: int, peers: Collection[int]) -> bool:
     return 1 < len(peers) < 20 and max(5, 0.15 * total, 0.7 * sum(peers) / len(peers)) <= count <= 0.7 * total
 
 
-def usual_spellings(counts: Mapping[str, int], cased: bool) -> dict[str, str]:
+def usual_spellings(counts: Mapping[str, int], keep_case: bool) -> dict[str, str]:
     """Map each label that has a commoner spelling to that spelling."""
+    cased = keep_case or case_matters(counts)
     usual: dict[str, str] = {}
     ranked = sorted(counts, key=counts.__getitem__, reverse=True)
     chosen = {label: usual.setdefault(label_key(label, cased), label) for label in ranked}

@@ -1,36 +1,43 @@
-"""A pandas column of any dtype, as numbers, dates, labels or text."""
+"""Any kind of frame as a pandas one, and a column of any dtype as numbers, dates, labels or text."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_NUMERIC_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal"}
+TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+EXACT = 2**53  # float64 holds every whole number below this
+
+_KINDS = dict.fromkeys("iuf", "number") | {"b": "boolean", "M": "date", "m": "time"}
+
+
+def as_frame(X: Any) -> Any:
+    """Return a polars frame or an Arrow table as a pandas frame, and all else as it is."""
+    if isinstance(X, pd.DataFrame) or not (hasattr(X, "__arrow_c_stream__") and hasattr(X, "schema")):
+        return X
+    return pa.table(X).to_pandas(date_as_object=False, integer_object_nulls=True)
+
+
+def kind_of(series: pd.Series) -> str:
+    """Return what a plain column's dtype declares: "number", "boolean", "date", "time", "category" or "text"."""
+    return "category" if isinstance(series.dtype, pd.CategoricalDtype) else _KINDS.get(series.dtype.kind, "text")
 
 
 def plain(series: pd.Series) -> pd.Series:
-    """Give numbers their own dtype, where they are held as objects, categories or durations."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        series = series.astype(object)
-    if series.dtype == object and pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS:
-        return pd.to_numeric(series).astype(np.float64)
-    if series.dtype.kind == "m":
-        return series.dt.total_seconds()
+    """Give numbers, booleans and durations their own dtype, where they are held as objects or by Arrow."""
+    if isinstance(series.dtype, pd.ArrowDtype):
+        series = as_frame(pa.table([pa.array(series)], ["cells"]))["cells"].set_axis(series.index)
     if series.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: the column {series.name!r} holds complex numbers.")
-    return series
-
-
-def holds_numbers(series: pd.Series) -> bool:
-    return series.dtype.kind in "biuf"
-
-
-def holds_dates(series: pd.Series) -> bool:
-    return series.dtype.kind == "M"
-
-
-def has_digits(labels: pd.Index) -> bool:
-    return bool(labels.str.contains(r"[0-9０-９]").any())
+    held = pd.api.types.infer_dtype(series) if series.dtype == object else None
+    if held in ("floating", "integer", "mixed-integer-float", "decimal"):
+        numbers = pd.to_numeric(series).astype(np.float64)
+        return series if held in ("integer", "decimal") and numbers.abs().max() >= EXACT else numbers
+    if held == "boolean":
+        return series.astype("boolean" if series.hasnans else bool)
+    return pd.to_timedelta(series) if held == "timedelta" else series
 
 
 def floats(series: pd.Series) -> np.ndarray:
@@ -40,13 +47,43 @@ def floats(series: pd.Series) -> np.ndarray:
     return np.where(infinite, np.nan, values) if infinite.any() else values
 
 
-def factorize(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Return each row's position among the column's labels, or -1 for a gap, and those labels as text."""
-    codes, labels = pd.factorize(series.astype("str") if series.dtype == object else series)
-    return codes, pd.Index(labels).astype("str").str.strip()
+def whole_if_possible(values: Any) -> Any:
+    whole = np.abs(values).max() < EXACT and (values == np.trunc(values)).all()
+    return values.astype(np.int64) if whole else values
+
+
+def as_text(series: pd.Series) -> pd.Series:
+    """Return any column as text, with its gaps."""
+    if series.dtype == object and pd.api.types.infer_dtype(series) != "string":
+        series = series.map(cell_text, na_action="ignore")
+    return series.astype(TEXT)
+
+
+def cell_text(cell: object) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if not isinstance(cell, float):
+        return str(cell)
+    text = str(cell).removesuffix(".0")
+    # A fourth decimal keeps a cell that is a number from passing for a count of thousands.
+    return text + "0" if text[-4:-3] == "." else text
 
 
 def text_cells(series: pd.Series) -> pa.Array:
     """Return any column as trimmed text, with nulls for its gaps."""
-    cells = pa.array(series.astype("str"), pa.large_string())
-    return pc.utf8_trim_whitespace(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells)
+    cells = pc.utf8_trim_whitespace(pa.array(as_text(series)))
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def factorize(series: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Return each row's position among the column's labels, or -1 for a gap, and those labels as text."""
+    codes, labels = (as_text(series) if series.dtype == object else series).array.factorize()
+    return codes, [cell_text(label).strip() for label in labels.tolist()]
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(cells, pattern))
+
+
+def as_mask(flags: pa.Array) -> np.ndarray:
+    return flags.fill_null(False).to_numpy(zero_copy_only=False)

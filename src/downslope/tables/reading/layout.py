@@ -3,153 +3,190 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from downslope.notes import Fix, refusal
 from downslope.tables.guesses import Corrections, Log
-from downslope.tables.reading.headers import Row, count_footer, find_start, holds_units
+from downslope.tables.reading.headers import find_header, joined
+from downslope.tables.reading.rows import Row, Sample, is_value, size
+from downslope.tables.schema.schema import Schema
 from downslope.tables.wording import counted, listed, shorten
 
 _SAMPLE_ROWS = 200
+_MOST_SECTIONS = 1000
+_KEEP_ALL = Fix("To keep every row", "footer", 0)
 
 
-@dataclass
-class Body:
-    """A table's columns as trimmed text, and the row of the file that each of its rows came from."""
+class Grid(NamedTuple):
+    """Every cell of a text file or a sheet, as text. A sheet also has each column's typed `values`."""
 
-    columns: dict[Hashable, pa.ChunkedArray]
-    rows: np.ndarray
-    width: int | None  # of a file with no header
-
-
-def find_body(grid: pa.Table, corrections: Corrections, log: Log, names: Sequence[Hashable] = ()) -> Body:
-    """Cut the table out of a grid. `names`, the columns that a model expects, settle which row is the header.
-
-    A model answers row for row, so with `names` a row of empty cells inside the table is kept.
-    """
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        columns = list(pool.map(pc.utf8_trim_whitespace, grid.columns))
-    rows = np.arange(corrections.skip or 0, len(grid))
-    blank = _rows_where(columns, rows, lambda _, cells: pc.equal(cells.fill_null(""), ""))
-    rows = rows[~np.isin(rows, blank)]
-    if not len(rows):
-        raise ValueError("it has no rows.")
-
-    head = _as_lists(columns, rows[:_SAMPLE_ROWS])
-    start, has_header = find_start(head, corrections, names)
-    header = head[start] if has_header else None
-    where = f"row {rows[start] + 1}" if has_header else "none, so columns go by position from 0"
-    log.guess("header", where, "--no-header" if has_header else "--header")
-    if start and not has_header:
-        log.note(f"Left out {_quoted(head[0])} as a title, with no header under it. If it is not, pass --skip 0.")
-    elif start:
-        log.guess("title", f"{counted(rows[start], 'row')} skipped, from {_quoted(head[0])}", "--skip")
-    header_is_short = has_header and not columns[-1][int(rows[start])].is_valid
-    if has_header and holds_units(head[start + 1 :]):
-        log.note(f"Row {rows[start + 1] + 1} holds units, and is left out: {_quoted(head[start + 1])}.")
-        start += 1
-    top, rows = rows[start], rows[start + has_header :]
-    if header:
-        rows = _without_repeats(header, columns, rows, log)
-    rows = _without_footer(columns, rows, corrections, log)
-    if not len(rows):
-        raise ValueError("it has a header but no rows. If that line is a row, pass --no-header.")
-    if names:
-        rows = _with_empty_rows(columns, rows, blank[(top < blank) & (blank < rows[-1])], log)
-
-    if rows[-1] - rows[0] + 1 == len(rows):
-        columns = [column.slice(rows[0], len(rows)) for column in columns]
-    else:
-        columns = [column.take(rows) for column in columns]
-    if header and header_is_short and all(header[:-1]) and _filled(columns[-1]) > len(rows) / 2:
-        header = ["", *header[:-1]]  # R writes no name above its row names
-        log.note("The header is one cell short, so the first column is taken to have no name.")
-    named = _name_columns(columns, header, keep_empty=bool(names) or len(rows) < 10)
-    _note_short_rows(list(named.values())[-1], rows, log)
-    return Body(named, rows + 1, None if header else len(columns))
+    cells: pa.Table
+    separator: str | None = None
+    encoding: str | None = None  # unless Unicode
+    values: Sequence[Sequence[Any]] = ()
 
 
-def _rows_where(columns: list[pa.ChunkedArray], rows: np.ndarray, test: Callable) -> np.ndarray:
-    """Return the rows whose every cell passes `test(position, cells)`. Few outlast the first column."""
-    for position, column in enumerate(columns):
-        if len(rows):
-            rows = rows[test(position, column.take(rows)).fill_null(False).to_numpy()]
-    return rows
+class Layout:
+    """Where the table lies in a grid. For a `trained` model, which answers row for row, no row is guessed away."""
 
+    rows: np.ndarray  # the positions of the table's rows in the grid
+    positions: dict[Hashable, int]  # that of each column, by name
+    has_header: bool
+    subheader: Sequence[str] = ()  # the cells of the header's rows below its first
 
-def _as_lists(columns: list[pa.ChunkedArray], rows: np.ndarray) -> list[Row]:
-    span = (rows[0], rows[-1] - rows[0] + 1)
-    cells = (column.slice(*span).take(rows - rows[0]).fill_null("").to_pylist() for column in columns)
-    return [list(row) for row in zip(*cells, strict=True)]
+    def __init__(self, grid: pa.Table, corrections: Corrections, log: Log, trained: Schema | None) -> None:
+        self._corrections, self._log, self._trained = corrections, log, trained
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            self._columns = list(pool.map(pc.utf8_trim_whitespace, grid.columns))
+        self.rows = np.arange(corrections.skip or 0, len(grid))
+        blank = self._where(self.rows, _is_blank)
+        self._remove(blank)
+        if not len(self.rows):
+            raise ValueError("it has no rows.")
+        head = self._sample(self.rows[:_SAMPLE_ROWS])
+        header = find_header(head, corrections, trained.names if trained else ())
+        self.has_header = header is not None
+        short_header = header and not self._columns[-1][int(self.rows[header.start])].is_valid
+        top = self._cut_header(head, header) if header else self._cut_titles(head)
+        self._cut_remarks()
+        if not len(self.rows):
+            raise refusal("it has a header but no rows.", Fix("If that line is a row", "header", False))
+        self.positions = self._name_columns(joined(head.rows[header]) if header else None, bool(short_header))
+        self._note_short_rows()
+        if trained:
+            self._keep_empty_rows(blank[blank >= top])
 
+    def column(self, position: int) -> pa.ChunkedArray:
+        """Return the table's cells in one column of the grid, trimmed."""
+        column, rows = self._columns[position], self.rows
+        return column.slice(rows[0], len(rows)) if rows[-1] - rows[0] + 1 == len(rows) else column.take(rows)
 
-def _filled(column: pa.ChunkedArray) -> int:
-    return pc.sum(pc.not_equal(column, "")).as_py() or 0
-
-
-def _quoted(row: Row) -> str:
-    return repr(shorten(", ".join(filter(None, row))))
-
-
-def _without_repeats(header: Row, columns: list[pa.ChunkedArray], rows: np.ndarray, log: Log) -> np.ndarray:
-    def repeats(position: int, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        cells = pc.utf8_ltrim(cells.fill_null(""), '\ufeff"')  # joined files keep their byte-order marks
-        return pc.equal(pc.utf8_lower(pc.utf8_rtrim(cells, '"')), header[position].lower().strip('"'))
-
-    repeated = _rows_where(columns, rows, repeats)
-    if len(repeated):
-        log.guess("header repeated", f"left out, in row {listed((repeated + 1).tolist())}", "")
-    return rows[~np.isin(rows, repeated)]
-
-
-def _without_footer(columns: list[pa.ChunkedArray], rows: np.ndarray, corrections: Corrections, log: Log) -> np.ndarray:
-    if corrections.footer is not None or not len(rows):
-        return rows[: max(len(rows) - (corrections.footer or 0), 0)]
-    tail = _as_lists(columns, rows[-_SAMPLE_ROWS:])
-    if count := count_footer(tail):
-        log.note(
-            f"Left out {counted(count, 'row')} of totals or remarks at the end, from row {rows[-count] + 1}: "
-            f"{_quoted(tail[-count])}. Pass --footer 0 to keep every row."
-        )
-    return rows[: len(rows) - count]
-
-
-def _with_empty_rows(columns: list[pa.ChunkedArray], rows: np.ndarray, blank: np.ndarray, log: Log) -> np.ndarray:
-    """Put back the blank rows that have cells. An empty line has none, and a line of spaces has only a first."""
-    kept = _rows_where(columns[:2], blank, lambda _, cells: cells.is_valid())
-    if not len(kept):
+    def _where(self, rows: np.ndarray, test: Callable, first: int = 0) -> np.ndarray:
+        """Return the rows whose every cell passes `test(position, cells)`. Few outlast the first column."""
+        for position, column in enumerate(self._columns[first:], first):
+            if len(rows):
+                rows = rows[test(position, column.take(rows)).fill_null(False).to_numpy()]
         return rows
-    log.note(f"Kept {counted(len(kept), 'row')} with only empty cells (row {listed((kept + 1).tolist())}).")
-    return np.union1d(rows, kept)
+
+    def _sample(self, rows: np.ndarray) -> Sample:
+        span = (rows[0], rows[-1] - rows[0] + 1)
+        cells = (column.slice(*span).take(rows - rows[0]).fill_null("").to_pylist() for column in self._columns)
+        return Sample([list(row) for row in zip(*cells, strict=True)], strict=bool(self._trained))
+
+    def _remove(self, rows: np.ndarray) -> None:
+        self.rows = np.delete(self.rows, np.searchsorted(self.rows, rows))
+
+    def _leave_out(self, rows: np.ndarray, what: str, fix: Fix | None = None) -> None:
+        if len(rows):
+            first = shorten(", ".join(filter(None, self._sample(rows[:1]).rows[0])))
+            text = f"Left out {counted(len(rows), 'row')} as {what}, from row {rows[0] + 1}: {first!r}."
+            self._log.note("left out", text, fix=fix)
+            self._remove(rows)
+
+    def _cut_titles(self, head: Sample) -> int:
+        """Leave out the remarks above a table with no header, and return the row where it starts."""
+        self._log.guess("header", "none, so columns go by position from 0", "--header")
+        remarks = map(head.is_remark, head.rows, _apart(self.rows[:_SAMPLE_ROWS])[1:])
+        titles = len(list(takewhile(bool, remarks))) if self._corrections.skip is None else 0
+        self._leave_out(self.rows[:titles], "a title", Fix("If it is data", "skip", 0))
+        return self.rows[0] if titles else 0
+
+    def _cut_header(self, head: Sample, header: slice) -> int:
+        """Leave out the header with its titles, units and repeats, and return the row where the data start."""
+        rows, names, given = self.rows, joined(head.rows[header]), self._corrections.header
+        units = takewhile(partial(self._is_subheader, head), head.rows[header.stop : -1])
+        end = header.stop + len(list(units))
+        self._log.guess("header", f"row {listed((rows[header] + 1).tolist())}", "--no-header")
+        if not (given or self._trained) and (all(map(is_value, names)) or (len(rows) <= 6 and not head.values)):
+            text = f"Row {rows[header.start] + 1} is taken for the header, though it could be data: {listed(names)}."
+            self._log.note("header", text, fix=Fix("If it is", "header", False))
+        self._leave_out(rows[: header.start], "a title", Fix("To say where the table starts", "skip"))
+        self._leave_out(rows[header.stop : end], "units or more header", Fix("If it is data", "header", True))
+        self._remove(rows[header])
+        for row in head.rows[header.start : end]:
+            self._leave_out(self._where(self.rows, partial(_repeats, row)), "the header repeated")
+        self.subheader = sorted({cell for row in head.rows[header.start + 1 : end] for cell in row if cell})
+        return rows[end - 1]
+
+    def _is_subheader(self, head: Sample, row: Row) -> bool:
+        if self._trained and self._trained.subheader is not None:  # only what training left out is not data
+            return sum(cell in self._trained.subheader for cell in row) > size(row) / 2
+        return not self._corrections.header and head.is_subheader(row)
+
+    def _cut_remarks(self) -> None:
+        """Leave out the footer, and the titles of sections."""
+        rows, footer = self.rows, self._corrections.footer
+        if footer is not None or not len(rows):
+            self.rows = rows[: -footer if footer else None]
+            return
+        tail, apart = self._sample(rows[-_SAMPLE_ROWS:]), _apart(rows)
+        end = len(rows) - tail.count_footer(apart[-_SAMPLE_ROWS:])
+        self._leave_out(rows[end:], "totals or remarks at the end", _KEEP_ALL)
+        first = min(row.index(next(filter(None, row))) for row in tail.rows)
+        lone = self._where(rows[: end - 1], _is_blank, first + 1)
+        if not self._trained and 0 < len(lone) <= min(end / 3, _MOST_SECTIONS):
+            heads_all = lone[0] == rows[0] and len(lone) > 1
+            titles = map(tail.is_remark, self._sample(lone).rows, apart[np.searchsorted(rows, lone)] | heads_all)
+            self._leave_out(lone[list(titles)], "section titles", _KEEP_ALL)
+
+    def _keep_empty_rows(self, blank: np.ndarray) -> None:
+        """Put back the blank rows that have cells, but not a run of them at the end, as spreadsheets leave."""
+        if len(self._columns) > 1:
+            blank = blank[self._columns[1].take(blank).is_valid().to_numpy()]
+        last = self.rows[-1] + 1
+        ends_table = last == len(self._columns[0]) - 1 and self._columns[0][-1].is_valid
+        kept = blank[blank < last + ends_table]
+        if len(kept):
+            text = f"Kept {counted(len(kept), 'row')} with only empty cells (row {listed((kept + 1).tolist())})."
+            self._log.note("empty rows", text)
+            self.rows = np.union1d(self.rows, kept)
+
+    def _filled(self, position: int) -> int:
+        return pc.sum(pc.not_equal(self.column(position), "")).as_py() or 0
+
+    def _name_columns(self, header: Row | None, is_short: bool) -> dict[Hashable, int]:
+        """Name the columns as pandas would, without the empty ones that spreadsheets leave."""
+        if header is None:
+            width = len(self._columns)
+            while not self._trained and len(self.rows) >= 10 and not self._filled(width - 1):
+                width -= 1
+            return {position: position for position in range(width)}
+        if is_short and all(header[:-1]) and self._filled(-1) > len(self.rows) / 2:
+            header = ["", *header[:-1]]  # R writes no name above its row names
+            self._log.note("header", "The header is one cell short, so the first column is taken to have no name.")
+        named: dict[Hashable, int] = {}
+        given, copies = set(header), Counter[str]()
+        for position, cell in enumerate(header):
+            if cell or self._filled(position):
+                name = base = " ".join(cell.split()) or f"Unnamed: {position}"
+                while name in named or (name != base and name in given):
+                    copies[base] += 1
+                    name = f"{base}.{copies[base]}"
+                named[name] = position
+        return named
+
+    def _note_short_rows(self) -> None:
+        if short := (self.rows[self.column(max(self.positions.values())).is_null().to_numpy()] + 1).tolist():
+            where = f"Too few cells in {counted(len(short), 'row')} (row {listed(short)}), so the last ones are gaps."
+            self._log.note("short rows", f"{where} Check that none is missing in between, and the file is whole.")
 
 
-def _name_columns(
-    columns: list[pa.ChunkedArray], header: Row | None, keep_empty: bool
-) -> dict[Hashable, pa.ChunkedArray]:
-    """Name the columns as pandas would, without the empty ones that spreadsheets leave."""
-    if header is None:
-        while not keep_empty and not _filled(columns[-1]):
-            columns = columns[:-1]
-        return dict(enumerate(columns))
-    named: dict[Hashable, pa.ChunkedArray] = {}
-    given, copies = set(header), Counter[str]()
-    for position, (cell, column) in enumerate(zip(header, columns, strict=True)):
-        if cell or _filled(column):
-            name = base = " ".join(cell.split()) or f"Unnamed: {position}"
-            while name in named or (name != base and name in given):
-                copies[base] += 1
-                name = f"{base}.{copies[base]}"
-            named[name] = column
-    return named
+def _apart(rows: np.ndarray) -> np.ndarray:
+    """Return which rows have more blank ones before them than is usual."""
+    steps = np.diff(rows, prepend=rows[0] - 1)
+    return steps > np.median(steps)
 
 
-def _note_short_rows(last: pa.ChunkedArray, rows: np.ndarray, log: Log) -> None:
-    if last.null_count:
-        short = (rows[last.is_null().to_numpy()] + 1).tolist()
-        log.note(
-            f"Too few cells in {counted(len(short), 'row')} (row {listed(short)}). The last columns are taken "
-            "as gaps there: check that no cell is missing in between and that the file is not cut short."
-        )
+def _is_blank(_: int, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.equal(cells.fill_null(""), "")
+
+
+def _repeats(header: Row, position: int, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    cells = pc.utf8_trim(cells.fill_null(""), '\ufeff"')  # joined files keep their byte-order marks
+    return pc.equal(pc.utf8_lower(cells), header[position].lower().strip('"'))

@@ -1,40 +1,37 @@
 """Reading a table: the steps from a path to a typed frame, joined."""
 
-import warnings
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
+from downslope.notes import Note, warn
 from downslope.storage import StrPath
-from downslope.tables.cells.series import text_cells
-from downslope.tables.guesses import Corrections, Guess, Log, Origin, TableWarning
+from downslope.tables.cells.column_types import typed
+from downslope.tables.cells.series import TEXT, kind_of, plain, whole_if_possible
+from downslope.tables.guesses import Corrections, Guess, Log, Origin, Spelling
 from downslope.tables.names import find_column
-from downslope.tables.reading.column_types import Typist
 from downslope.tables.reading.examples import EXAMPLES, TARGET
-from downslope.tables.reading.files import Grid, open_file
-from downslope.tables.reading.layout import find_body
+from downslope.tables.reading.files import open_file
+from downslope.tables.reading.layout import Grid, Layout
+from downslope.tables.schema.schema import Schema
+
+_DIGITS = re.compile(r"(\d[\d.eE]*)?")
 
 
 @dataclass(frozen=True)
 class Table:
-    """A frame, and how it was read.
-
-    Attributes:
-        frame: The table.
-        name: The name of the file or the example.
-        log: The guesses and notes, by column.
-        target: The target column of a built-in example.
-    """
+    """A frame, and how it was read."""
 
     frame: pd.DataFrame
-    name: str
+    name: str  # of the file or the example
     log: Log
-    target: str | None = None
+    written: pd.DataFrame  # as the file has it, by the file's row numbers
+    target: str | None = None  # of a built-in example
 
     @property
     def guesses(self) -> list[Guess]:
@@ -44,91 +41,71 @@ class Table:
     @property
     def notes(self) -> list[str]:
         """Sentences on cells and rows that could not be taken as they were."""
-        return self.log.about(self.frame.columns)
+        return list(map(str, self.log.notes))
 
 
 def read_table(path: StrPath, **corrections: Any) -> pd.DataFrame:
     """Read a CSV or TSV file (compressed too), a workbook, a Parquet file or a built-in example.
 
-    The layout and each column's type are guessed, and the keywords of `Corrections` overrule the guesses.
-    With no header, the columns are 0, 1, 2, ... Stray cells, rows left out and ambiguous columns, which stay
-    text, each give a `TableWarning`.
+    The layout is guessed, and so is each column's type unless the file declares it. The keywords of `Corrections`
+    overrule the guesses. With no header, the columns are 0, 1, 2, ... Whatever is left out or merged gives a
+    `TableWarning`, and so does an ambiguous column, which stays text.
     """
     table = read(path, **corrections)
-    for note in table.notes:
-        warnings.warn(note, TableWarning, stacklevel=2)
+    warn(table.log.notes)
     return table.frame
 
 
 def read(path: StrPath, **corrections: Any) -> Table:
     """Read as `read_table` does, and return the guesses and notes beside the frame."""
-    source = Source(path, Corrections(**corrections))
-    return Table(source.typed(), source.name, source.log, source.target)
+    log = Log()
+    written, declared = read_as_written(path, Corrections(**corrections), log)
+    frame = typed(written, log, declared).reset_index(drop=True)
+    return Table(frame, Path(path).name, log, written, TARGET if _is_example(path) else None)
 
 
-class Source:
-    """A table's columns as its file holds them: text, unless the format has types.
+def read_as_written(
+    path: StrPath, corrections: Corrections, log: Log, trained: Schema | None = None
+) -> tuple[pd.DataFrame, Collection[Hashable]]:
+    """Return a table as its file holds it, and the columns whose types the file declares. The others are text."""
+    file = Path(path).expanduser()
+    if not file.exists() and not _is_example(path):
+        raise FileNotFoundError(f"There is no file {path}. The built-in examples are {', '.join(EXAMPLES)}.")
+    for_cells = ("decimal", "dates", "missing", "not_missing", "keep_case")
+    origin = Origin(**{name: getattr(corrections, name) for name in for_cells})
+    try:
+        encoding = trained.encoding if trained else None
+        content = EXAMPLES[str(path)]() if _is_example(path) else open_file(file, corrections, log, encoding)
+        if isinstance(content, Grid):
+            frame, declared = _cut_out(content, Layout(content.cells, corrections, log, trained), origin)
+        elif content.empty:
+            raise ValueError("it has no rows.")
+        else:
+            frame, declared = content.set_axis(pd.RangeIndex(len(content)) + 1), set(content.columns)
+    except ValueError as error:
+        cause = error.args[0] if isinstance(error.args[0], Note) else Note("refusal", str(error))
+        raise ValueError(Note("refusal", f"Cannot read {path}: {cause.text}", fix=cause.fix)) from error
+    origin.spellings = {str(find_column(frame.columns, name)): Spelling(k) for name, k in corrections.kinds.items()}
+    origin.attach(frame)
+    return frame, declared
 
-    `names` and `encoding` are those of the training file, if a model is waiting for the table.
-    """
 
-    def __init__(
-        self, path: StrPath, corrections: Corrections, names: Sequence[Hashable] = (), encoding: str | None = None
-    ) -> None:
-        file = Path(path).expanduser()
-        self.name, self.corrections, self.log = file.name, corrections, Log()
-        self.target: str | None = None
-        self.separator: str | None = None
-        self.origin = Origin(missing=corrections.missing, not_missing=corrections.not_missing)
-        self.columns: dict[Hashable, Any]
-        try:
-            content = self._open(file, str(path), encoding)
-            if isinstance(content, Grid):
-                body = find_body(content.cells, corrections, self.log, names)
-                self.columns, self.rows, self.origin.width = body.columns, body.rows, body.width
-                self.separator = content.separator
-                if content.encoding and not content.encoding.lower().startswith(("utf", "ascii")):
-                    self.origin.encoding = content.encoding
-            elif content.empty:
-                raise ValueError("it has no rows.")
-            else:
-                self.columns, self.rows = dict(content.items()), np.arange(len(content)) + 1
-        except ValueError as error:
-            raise ValueError(f"Cannot read {path}: {error}") from error
+def _is_example(path: StrPath) -> bool:
+    return str(path) in EXAMPLES and not Path(path).is_file()
 
-    def _open(self, file: Path, given: str, encoding: str | None) -> Grid | pd.DataFrame:
-        if given in EXAMPLES and not file.is_file():
-            self.target = TARGET
-            return EXAMPLES[given]()
-        if not file.exists():
-            raise FileNotFoundError(f"There is no file {given}. The built-in examples are {', '.join(EXAMPLES)}.")
-        if file.is_dir():
-            raise IsADirectoryError(f"{given} is a folder. Name the file that holds the table.")
-        return open_file(file, self.corrections, self.log, encoding)
 
-    def written(self, name: Hashable) -> pd.Series:
-        """Return a column as the file has it."""
-        column = self.columns[name]
-        return column if isinstance(column, pd.Series) else pd.Series(column, dtype="str")
-
-    def typed(self, only: Collection[Hashable] | None = None) -> pd.DataFrame:
-        """Return the frame, with all columns or `only` these made numbers, dates and tidy labels.
-
-        This uses the source up: each column's text is let go as soon as it is typed.
-        """
-        names, corrections = list(self.columns), self.corrections
-        kinds = {find_column(names, name): kind for name, kind in corrections.kinds.items()}
-        typist = Typist(corrections, self.log, self.rows, self.separator)
-        typed = typist.type_columns(self._take_text(names if only is None else only, kinds), kinds)
-        columns = {name: typed[name] if name in typed else self.written(name) for name in names}
-        frame = pd.DataFrame(columns, copy=False)
-        self.origin.spellings = dict(typist.spellings)
-        self.origin.attach(frame)
-        return frame
-
-    def _take_text(self, names: Iterable[Hashable], kinds: Collection[Hashable]) -> Iterator[tuple[Hashable, pa.Array]]:
-        for name in names:
-            if isinstance(self.columns[name], pa.ChunkedArray):
-                yield name, self.columns.pop(name).combine_chunks()
-            elif name in kinds or pd.api.types.is_string_dtype(self.columns[name].dtype):
-                yield name, text_cells(self.columns.pop(name))
+def _cut_out(grid: Grid, layout: Layout, origin: Origin) -> tuple[pd.DataFrame, Collection[Hashable]]:
+    origin.separator, origin.encoding, origin.subheader = grid.separator, grid.encoding, layout.subheader
+    origin.width = None if layout.has_header else len(layout.positions)
+    columns = {name: pd.Series(layout.column(position), dtype=TEXT) for name, position in layout.positions.items()}
+    declared: set[Hashable] = set()
+    for name, position in layout.positions.items() if grid.values else ():
+        cells = np.array(grid.values[position], object)[layout.rows]
+        values = plain(pd.Series(np.where(cells == "", None, cells)))
+        if kind_of(values) != "text":
+            columns[name] = whole_if_possible(values) if kind_of(values) == "number" else values
+        elif all(isinstance(cell, str) and _DIGITS.fullmatch(cell) for cell in cells):
+            declared.add(name)  # a spreadsheet makes these numbers, unless it is told to keep them as text
+            columns[name] = values.astype(TEXT)
+    frame = pd.DataFrame(columns, copy=False).set_axis(layout.rows + 1)
+    return frame, declared if (frame.dtypes != TEXT).any() else ()  # some programs write every cell as text

@@ -1,15 +1,15 @@
 """Telling which column a table with no header lacks, by where its numbers lie."""
 
-import warnings
 from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from downslope.tables.cells.numbers import Numerals
-from downslope.tables.cells.series import floats, holds_numbers, text_cells
-from downslope.tables.guesses import TableWarning
+from downslope.tables.cells.series import floats, kind_of, text_cells
+from downslope.tables.guesses import Log
 
+SAME_COLUMNS = "give it the same columns, with an empty one where there is no value."
 _SAMPLE_ROWS = 200
 _CLEARLY = 0.5  # of one column's cells
 
@@ -22,30 +22,28 @@ def span(series: pd.Series) -> list[float]:
 
 
 def check_target_is_absent(
-    frame: pd.DataFrame, spans: Sequence[list[float]], target: int, used: Collection[Hashable]
+    frame: pd.DataFrame, spans: Sequence[list[float]], target: int, used: Collection[Hashable], log: Log
 ) -> None:
     """Refuse a table that is one column short if it seems to lack an unused column, and warn if it might."""
-    in_use = pd.RangeIndex(len(spans)).isin(used)
-    before = np.cumsum(in_use)
-    rivals = np.flatnonzero(~in_use & (before != before[target]))  # without these, a column in use would move
-    if not len(rivals):
+    if frame.empty or frame.columns.tolist() != list(range(len(spans) - 1)):
         return
     columns = [_numbers(series) for _, series in frame.iloc[:_SAMPLE_ROWS].items()]
     # A column before the absent one keeps its place, and one after it moves up.
     kept, moved = (np.array(list(map(_misfit, columns, part))) for part in (spans[:-1], spans[1:]))
     misfits = np.append(0, np.cumsum(kept - moved))
-    rival = rivals[misfits[rivals].argmin()]
-    short = "The table has no header, and one column fewer than the training table."
-    fix = "give it the same columns, with an empty one where there is no value."
-    if misfits[rival] < misfits[target] - _CLEARLY:
-        raise ValueError(f"{short} It seems to lack column {rival} rather than the target, so {fix}")
-    if misfits[rival] < misfits[target] + _CLEARLY:
-        message = f"{short} The target is taken to be the absent one. If it is column {rival}, {fix}"
-        warnings.warn(message, TableWarning, stacklevel=3)
+    in_use = pd.RangeIndex(len(spans)).isin(used)
+    before = np.cumsum(in_use)
+    misfits_of_rivals = np.where(~in_use & (before != before[target]), misfits, np.inf)  # these would move one in use
+    rival, short = misfits_of_rivals.argmin(), "The table has no header, and one column fewer than in training."
+    if misfits_of_rivals[rival] < misfits[target] - _CLEARLY:
+        raise ValueError(f"{short} It seems to lack column {rival} rather than the target, so {SAME_COLUMNS}")
+    if misfits_of_rivals[rival] < misfits[target] + _CLEARLY:
+        text = f"{short} The target is taken to be the absent one. If it is column {rival}, {SAME_COLUMNS}"
+        log.note("columns", text)
 
 
 def _numbers(series: pd.Series) -> np.ndarray:
-    return floats(series) if holds_numbers(series) else Numerals(text_cells(series.iloc[:_SAMPLE_ROWS])).read(".")
+    return floats(series) if kind_of(series) == "number" else Numerals(text_cells(series.iloc[:_SAMPLE_ROWS])).read(".")
 
 
 def _misfit(numbers: np.ndarray, ends: list[float]) -> float:

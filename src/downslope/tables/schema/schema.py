@@ -1,43 +1,42 @@
 """The types learned from a training table, applied to any later one."""
 
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from operator import index
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from downslope.tables.guesses import Origin, TableWarning
+from downslope.notes import Fix, refusal, warn
+from downslope.tables.cells.column_types import Typist, typed
+from downslope.tables.cells.numbers import numbers_among
+from downslope.tables.cells.series import TEXT, plain
+from downslope.tables.guesses import MARKS, Log, Origin, Spelling
 from downslope.tables.limits import check_width
 from downslope.tables.names import match_names
-from downslope.tables.schema.alignment import check_target_is_absent
-from downslope.tables.schema.column import Column
+from downslope.tables.schema.alignment import SAME_COLUMNS, check_target_is_absent
+from downslope.tables.schema.column import Column, Labels
 from downslope.tables.schema.learning import learn_column
 from downslope.tables.wording import listed
+
+_FOR_WANT_OF_ROWS = ("constant", "text that never recurs")
+_BLANK = ("constant", "empty")
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The kind and format of each column that a model uses.
-
-    Attributes:
-        columns: The columns in use.
-        left_out: Why each other column is not: "an id", "constant", "empty" or "free text".
-        inputs: The names of all the training frame's columns, in order.
-        width: The number of columns in the training file, if it had no header.
-        target: The position of the target in that file, if known.
-        encoding: That of the training file, unless it was Unicode. A few rows are too little to guess it from.
-        spans: The least and greatest number in each column of a training file with no header.
-    """
+    """The kind and format of each column that a model uses."""
 
     columns: tuple[Column, ...]
-    left_out: dict[Hashable, str] = field(default_factory=dict)
-    inputs: tuple[Hashable, ...] = ()
+    left_out: dict[Hashable, str] = field(default_factory=dict)  # why each other column is not used
+    inputs: tuple[Hashable, ...] = ()  # the names of all the training frame's columns, in order
+    # Of the training file, as in `Origin`. A few new rows are too little to guess these from.
     width: int | None = None
     target: int | None = None
     encoding: str | None = None
     spans: Sequence[list[float]] = ()
+    subheader: Sequence[str] | None = None
 
     @property
     def names(self) -> list[Hashable]:
@@ -45,44 +44,74 @@ class Schema:
         return [column.name for column in self.columns]
 
     @classmethod
-    def learn(cls, frame: pd.DataFrame) -> Self:
-        """Learn from training rows, which may hold numbers, text, dates, booleans, categories and gaps."""
+    def learn(cls, frame: pd.DataFrame, log: Log | None = None, keep_constant: bool = False) -> Self:
+        """Learn from training rows, and `log` what is left out or merged.
+
+        With `keep_constant`, more rows are to come, so no column is left out for its sameness or variety in these.
+        """
         check_width(frame.shape[1])
         if frame.empty:
             raise ValueError(f"There is nothing to learn from: the table has the shape {frame.shape}.")
         names = [int(name) if isinstance(name, int | np.integer) else str(name) for name in frame.columns]
         if repeated := frame.columns[pd.Index(map(str, names)).duplicated()].tolist():
             raise ValueError(f"More than one column is named {listed(repeated)}. Give each its own name.")
+        log = log or Log()
+        frame = typed(frame.set_axis(names, axis=1), log)
+        log.refuse("ambiguous")
         origin = Origin.of(frame)
-        learned = [learn_column(name, series, origin) for name, (_, series) in zip(names, frame.items(), strict=True)]
-        left_out = {column.name: flaw for column, flaw in learned if flaw}
-        if len(left_out) == len(names):  # a model needs some input, however poor
-            left_out = {}
-        used = tuple(column for column, _ in learned if column.name not in left_out)
-        return cls(used, left_out, tuple(names), origin.width, origin.target, origin.encoding, tuple(origin.spans))
+        learned = [learn_column(name, frame[name], origin) for name in names]
+        flaws = {c.name: flaw for c, flaw in learned if flaw and not (keep_constant and flaw in _FOR_WANT_OF_ROWS)}
+        if len(flaws) == len(names):
+            for name in (name for name in names if flaws[name] not in _BLANK):
+                text = f"There is nothing to learn from: every column is left out, such as {name!r} as {flaws[name]}."
+                raise refusal(text, Fix("To use it", "kinds", {name: "category"}))
+            flaws = {}  # a few rows may be all alike, and a model needs some input
+        used = tuple(column for column, _ in learned if column.name not in flaws)
+        of_file = origin.width, origin.target, origin.encoding, tuple(origin.spans), tuple(origin.subheader)
+        _note_losses([column for column, _ in learned], flaws, origin, log)
+        return cls(used, flaws, tuple(names), *of_file)
 
     @classmethod
     def of_array(cls, width: int) -> Self:
         """Return the schema of a model that was trained on an array: numbers, by position."""
         return cls(tuple(Column(position, "number") for position in range(width)), inputs=tuple(range(width)))
 
-    def apply(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Return the columns in use as float64, categories of normalised text, and `datetime64[us]`.
+    def apply(self, frame: pd.DataFrame, log: Log | None = None) -> pd.DataFrame:
+        """Return what `read` does, as a frame of float64, categories and `datetime64[us]`."""
+        clean = dict(zip(self.names, self.read(frame, log), strict=True))
+        for name in (column.name for column in self.columns if column.kind == "category"):
+            codes, levels = clean[name]
+            clean[name] = pd.Categorical.from_codes(codes, pd.Index(levels, TEXT)).reorder_categories(sorted(levels))
+        return pd.DataFrame(clean, index=frame.index, copy=False)
+
+    def read(self, frame: pd.DataFrame, log: Log | None = None) -> list[np.ndarray | Labels]:
+        """Return the clean values of each column in use. Notes go to the `log`, or else become warnings.
 
         Columns are matched by name, and others are ignored. A row comes out the same alone as among many.
         """
-        origin, given = Origin.of(frame), [series for _, series in frame.items()]
+        origin, given, notes = Origin.of(frame), [series for _, series in frame.items()], log or Log()
         if origin.encoding and self.encoding not in (None, origin.encoding):
-            message = f"The table was read as {origin.encoding}, and the training table as {self.encoding}."
-            warnings.warn(f"{message} If its text is garbled, read it with that encoding.", TableWarning, stacklevel=2)
-        one_short = origin.width == len(self.spans) - 1 and frame.columns.tolist() == list(range(len(self.spans) - 1))
-        if one_short and self.target is not None and len(frame):
-            check_target_is_absent(frame, self.spans, self.target, self.names)
+            text = f"The table was read as {origin.encoding}, and the training table as {self.encoding}."
+            notes.note("encoding", text, fix=Fix("If its text is garbled", "encoding", self.encoding))
+        if self.target is not None and origin.width == len(self.spans) - 1:
+            check_target_is_absent(frame, self.spans, self.target, self.names, notes)
         found = [given[position] for position in self.locate(frame.columns.tolist(), origin.width)]
-        parts = [(c, series, origin.spelling(series.name)) for c, series in zip(self.columns, found, strict=True)]
-        resaved = any({c.convention, s.convention} == {".", ","} and not s.assumed for c, _, s in parts)
-        clean = {column.name: column.read(series, spelling, resaved) for column, series, spelling in parts}
-        return pd.DataFrame(clean, index=frame.index, copy=False)
+        spellings = [origin.spelling(series.name) for series in found]
+        cells = {column.name: plain(series) for column, series in zip(self.columns, found, strict=True)}
+
+        if unparsed := [column for column in self.columns if column.must_parse(cells[column.name])]:
+            known = {str(c.name): Spelling(c.kind, c.convention, unit=c.unit, percent=c.percent) for c in unparsed}
+            origin = replace(origin, spellings=known, missing=(*origin.missing, *unparsed[0].gap_words))
+            cells |= Typist(origin, notes).type_columns([cells[column.name].rename(column.name) for column in unparsed])
+            notes.refuse("ambiguous")
+            spellings = [known.get(str(name), spelling) for name, spelling in zip(cells, spellings, strict=True)]
+        pairs = list(zip(self.columns, spellings, strict=True))
+        resaved = any({c.convention, s.convention} == set(MARKS) and not s.assumed for c, s in pairs)
+        clean = [column.read(cells[column.name], spelling, notes, resaved) for column, spelling in pairs]
+        notes.refuse("unreadable")
+        if log is None:
+            warn(notes.notes)
+        return clean
 
     def locate(self, present: Sequence[Hashable], width: int | None = None) -> list[int]:
         """Return where each column in use is among those `present`, which come from a file `width` wide."""
@@ -94,13 +123,11 @@ class Schema:
             present = self.inputs  # trained on an array
         found = match_names(self.names, present)
         if missing := [name for name in self.names if name not in found]:
-            hint = f"Its columns are {listed(present, 12)}."
-            if numbered and not by_position:
-                hint = "It has no header, and the model finds its columns by name."
-            elif by_position and not numbered:
-                hint = "The model was trained with no header: if this table has none either, pass --no-header."
-            noun = "column" if len(missing) == 1 else "columns"
-            raise ValueError(f"The table lacks the {noun} {listed(missing, 12)}, which the model needs. {hint}")
+            text = f"The table lacks the column{'s' * (len(missing) > 1)} {listed(missing, 12)}, which the model needs."
+            if by_position and not numbered:
+                raise refusal(f"{text} The model was trained with no header.", Fix("If it has none", "header", False))
+            found_as = "It has no header." if numbered and not by_position else f"It has {listed(present, 12)}."
+            raise ValueError(f"{text} {found_as}")
         return [found[name] for name in self.names]
 
     def _renumber(self, count: int, width: int | None) -> Sequence[Hashable]:
@@ -114,46 +141,46 @@ class Schema:
         # The absent columns must be the last ones: an unknown target is taken to be last only if that column is unused.
         last_unused = self.target is None and width == self.width - 1 and width not in self.inputs
         if self.inputs != tuple(range(len(self.inputs))) and not last_unused:
-            raise ValueError(
-                f"The table has {width} columns and no header, and the training table had {self.width}. "
-                "Give it the same columns, with an empty one where there is no value."
-            )
+            raise ValueError(f"The table has no header, and {width} columns of {self.width}, so {SAME_COLUMNS}")
         return range(count)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as plain JSON values."""
-        columns = [
-            {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(column).items()}
-            for column in self.columns
-        ]
-        left_out = [list(item) for item in self.left_out.items()]
-        lists = {"columns": columns, "left_out": left_out, "inputs": list(self.inputs), "spans": list(self.spans)}
-        return vars(self) | lists
+        return asdict(self) | {"left_out": list(self.left_out.items())}
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
         """Rebuild a schema from `to_dict`, refusing one that is incomplete or inconsistent."""
         try:
             columns = tuple(Column(**_with_tuples(item)) for item in content["columns"])
-            inputs, width, target = tuple(content["inputs"]), content["width"], content["target"]
-            spans = tuple(list(map(float, ends)) for ends in content.get("spans", ()))
-            schema = cls(columns, dict(content["left_out"]), inputs, width, target, content.get("encoding"), spans)
+            schema = replace(cls(**_with_tuples(content)), columns=columns, left_out=dict(content["left_out"]))
             sound = (
                 columns
-                and all(isinstance(name, str | int) for name in inputs)
-                and sorted(map(repr, [*schema.names, *schema.left_out])) == sorted(map(repr, set(inputs)))
-                and isinstance(width, int | None)
-                and isinstance(target, int | None)
-                and all(len(ends) in (0, 2) for ends in spans)
-                and (not spans or target in range(len(spans)))
-                and isinstance(schema.encoding, str | None)
+                and all(isinstance(name, str | int) for name in schema.inputs)
+                and sorted(map(repr, [*schema.names, *schema.left_out])) == sorted(map(repr, set(schema.inputs)))
+                and isinstance(schema.target, int | None)
+                and all(len(list(map(float, ends))) in (0, 2) for ends in schema.spans)
+                and (not schema.spans or schema.target in range(len(schema.spans)))
+                and all(isinstance(text, str) for text in (schema.encoding or "", *(schema.subheader or ())))
             )
-            check_width(width or 0)
+            check_width(index(schema.width or 0))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise ValueError(f"The description of the columns is damaged ({error!r}).") from error
         if not sound:
             raise ValueError("The description of the columns is damaged: its names do not agree.")
         return schema
+
+
+def _note_losses(columns: list[Column], flaws: Mapping[Hashable, str], origin: Origin, log: Log) -> None:
+    for flaw in dict.fromkeys(flaws.values()):
+        left_out = [column for column in columns if flaws.get(column.name) == flaw]
+        names = [column.name for column in left_out]
+        fix = None if flaw in _BLANK else Fix("To use one", "kinds", {names[0]: left_out[0].kind})
+        log.note("left out", f"Left out as {flaw}: {listed(names, 10)}.", *names, fix=fix)
+    for code in sorted({code for column in columns for code in column.stand_ins} - {*numbers_among(origin.missing)}):
+        names = [column.name for column in columns if code in column.stand_ins]
+        fix = Fix("If it is a value", "not_missing", f"{code:.15g}")
+        log.note("stand-in", f"{fix.value} stands in for a missing value in {listed(names)}.", *names, fix=fix)
 
 
 def _with_tuples(item: Mapping[str, Any]) -> dict[str, Any]:

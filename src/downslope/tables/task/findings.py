@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 import pandas as pd
 
-from downslope.tables.notes import Fix, Note
+from downslope.notes import Fix, Note
 from downslope.tables.task.duplicates import row_hashes
 from downslope.tables.wording import counted, listed
 

@@ -1,7 +1,5 @@
 """From a table to a learning problem: inputs, a target, a task, and what to know before training."""
 
-import warnings
-from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -9,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from downslope.notes import Fix, Note, refusal
 from downslope.storage import StrPath
-from downslope.tables.guesses import Origin, TableWarning
+from downslope.tables.cells.column_types import typed
+from downslope.tables.cells.series import EXACT, as_frame, as_text, kind_of
+from downslope.tables.guesses import Log, Origin
 from downslope.tables.names import find_column
-from downslope.tables.notes import Note
 from downslope.tables.reading.source import Table, read
 from downslope.tables.schema.alignment import span
-from downslope.tables.schema.column import Column
 from downslope.tables.schema.learning import learn_column
 from downslope.tables.schema.schema import Schema
 from downslope.tables.task.findings import find
@@ -25,27 +24,16 @@ from downslope.tables.wording import counted, listed, shorten
 
 @dataclass(frozen=True)
 class Problem:
-    """A table made ready for training.
+    """A table made ready for training."""
 
-    Attributes:
-        X: Every column but the target and those dropped, for the rows that have a target.
-        y: Their targets.
-        rows: Their positions in the table.
-        task: "classification" or "regression".
-        reason: Why it is that task.
-        schema: The types of all of `X`, for describing it. A model learns its own from its training rows.
-        notes: Sentences on what was left out, and on what deserves a look.
-        table: How the file was read, if there was one.
-    """
-
-    X: pd.DataFrame
+    X: pd.DataFrame  # every column but the target and those dropped, for the rows that have a target
     y: pd.Series
-    rows: np.ndarray
-    task: str
-    reason: str
-    schema: Schema
-    notes: list[Note]
-    table: Table | None = None
+    rows: np.ndarray  # their positions in the table
+    task: str  # "classification" or "regression"
+    reason: str  # why it is that task
+    schema: Schema  # of all of X, for describing it; a model learns its own from its training rows
+    notes: list[Note]  # on what was left out, and on what deserves a look
+    table: Table | None = None  # how the file was read, if there was one
 
     @property
     def target(self) -> Hashable:
@@ -59,7 +47,7 @@ class Problem:
         def answered(note: Note) -> bool:
             if note.kind != "leak" or len(note.columns) > 1:
                 return note.kind == "time order"
-            column = self.schema.apply(self.X)[note.columns[0]]
+            column = self.schema.apply(self.X, Log())[note.columns[0]]
             return column.dtype != "category" and np.array_equal(column.rank(), ranks, equal_nan=True)
 
         return replace(self, notes=[note for note in self.notes if not answered(note)])
@@ -92,104 +80,77 @@ def prepare(
     table = table if isinstance(table, Table) else read(table, **corrections)
     frame, target = table.frame, table.target if target is None else target
     if target is None:
-        raise ValueError(f"Name the column to predict with --target. The columns are {listed(frame.columns, 20)}.")
+        raise refusal(f"The columns are {listed(frame.columns, 20)}.", Fix("To name the one to predict", "target"))
     name = find_column(frame.columns, target)
     dropped = {find_column(frame.columns, column) for column in drop}
     if name in dropped:
         raise ValueError(f"The column {name!r} is the target, so it cannot be dropped.")
-    X = frame.drop(columns=[name, *dropped])
+    X, y, origin = frame.drop(columns=[name, *dropped]), frame[name], Origin.of(frame)
     if X.columns.empty:
-        raise ValueError(
-            "The table has no column but the target to learn from. If it should have, check --separator and --drop."
-        )
-    origin = Origin.of(frame)
+        raise refusal("The table has no column but the target to learn from.", Fix("If it should have", "separator"))
     if origin.width and isinstance(name, int):
-        origin = replace(origin, target=name, spans=[span(series) for _, series in frame.items()])
-    origin.attach(X)
-    problem = pose(X, frame[name], task)
-    return replace(
-        problem,
-        table=table,
-        notes=[Note("reading", text) for text in table.log.about({name, *X.columns})] + problem.notes,
-    )
+        replace(origin, target=name, spans=[span(series) for _, series in frame.items()]).attach(X)
+    if task == "classification" and kind_of(y) == "number" and (y % 1 > 0).any():
+        y = table.written[name].set_axis(y.index).where(y.notna())  # the classes 1.1 and 1.10
+    problem = pose(X, y, task)
+    notes = [note for note in table.log.notes if not dropped.intersection(note.columns)]
+    return replace(problem, table=table, notes=notes + problem.notes)
 
 
 def pose(X: Any, y: Any, task: str | None = None) -> Problem:
-    """Make a problem of inputs and a target that are already in memory, as frames or arrays."""
+    """Make a problem of inputs and a target that are already in memory, as any kind of frame or as arrays."""
+    X, y = as_frame(X), as_frame(y)
     X = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X)
-    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
-        y = y.iloc[:, 0]
     if np.shape(y) not in ((len(X),), (len(X), 1)):
         raise ValueError(f"y must hold one value for each of the {len(X):,} rows, but has the shape {np.shape(y)}.")
-    y = (y if isinstance(y, pd.Series) else pd.Series(np.ravel(np.asarray(y, object))).infer_objects()).set_axis(
-        X.index
-    )
-    name, origin = "target" if y.name is None else y.name, Origin.of(X)
-
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", TableWarning)
-        target = read_target(name, y, task, origin)
-        rows = np.flatnonzero(target.values.notna())
-        notes = []
-        if len(rows) < len(y):
-            codes = [f"{number:g}" for number in target.stand_ins] + [text for _, text in origin.spelling(name).lost]
-            how = f" ({listed(dict.fromkeys(codes))} counts as none; if it is a value, pass --not-missing)"
-            notes.append(f"Set aside {counted(len(y) - len(rows), 'row')} with no target{how if codes else ''}.")
-            X = X.iloc[rows]
-        y = _tightest(target.values.iloc[rows], target.task)
-        schema = Schema.learn(X)
-        notes += _schema_notes(schema)
-        findings = find(schema.apply(X), y, target.task == "classification")
-    notes += [str(warning.message) for warning in caught if warning.category is TableWarning]
-    return Problem(X, y, rows, target.task, target.reason, schema, [Note("reading", text) for text in notes] + findings)
+    if isinstance(y, pd.DataFrame):
+        y = y.iloc[:, 0]
+    elif not isinstance(y, pd.Series):
+        y = pd.Series(np.ravel(np.asarray(y, object)), name=getattr(y, "name", None) or None).infer_objects()
+    name, log = "target" if y.name is None else y.name, Log()
+    target = read_target(name, y.set_axis(X.index), task, X, log)
+    rows = np.flatnonzero(target.values.notna())
+    if len(rows) < len(y):
+        codes = [f"{code:.15g}" for code in target.stand_ins] + [text for _, text in Origin.of(X).spelling(name).lost]
+        fix = Fix(f"{codes[0]} counts as none. If it is a value", "not_missing", codes[0]) if codes else None
+        log.note("set aside", f"Set aside {counted(len(y) - len(rows), 'row')} with no target.", fix=fix)
+        X = X.iloc[rows]
+    y, schema = _tightest(target.values.iloc[rows], target.task), Schema.learn(X, log)
+    clean = schema.apply(X, log)
+    if all(series.nunique(dropna=False) == 1 for _, series in clean.items()):
+        raise ValueError(f"There is nothing to learn from: every column is constant or empty ({listed(X.columns)}).")
+    findings = find(clean, y, target.task == "classification")
+    return Problem(X, y, rows, target.task, target.reason, schema, list(dict.fromkeys(log.notes + findings)))
 
 
 def _tightest(y: pd.Series, task: str) -> pd.Series:
-    """Give classes that are numbers a type that scikit-learn takes for classes."""
-    y = y.infer_objects()
-    if task == "regression" or y.dtype.kind != "f":
+    """Give classes a type that scikit-learn takes for classes."""
+    if task == "regression":
         return y
-    return y.astype("str") if (y % 1).any() or y.abs().max() > 2**53 else y.astype(np.int64)
+    y = y.astype(object).infer_objects() if kind_of(y) in ("boolean", "category") else y
+    if y.dtype.kind != "f":
+        return y
+    return as_text(y) if (y % 1).any() or y.abs().max() > EXACT else y.astype(np.int64)
 
 
-def _schema_notes(schema: Schema) -> list[str]:
-    flaws, stand_ins = defaultdict(list), defaultdict(list)
-    for name, flaw in schema.left_out.items():
-        flaws[flaw].append(name)
-    for column in schema.columns:
-        for number in column.stand_ins:
-            stand_ins[number].append(column.name)
-    notes = [
-        f"Left out as {flaw}: {listed(names, 10)}."
-        + ("" if flaw in ("constant", "empty") else " To use one, name it with --number or --category.")
-        for flaw, names in flaws.items()
-    ]
-    return notes + [
-        f"{number:g} stands in for a missing value in {listed(names)}. If it is a value, pass --not-missing {number:g}."
-        for number, names in stand_ins.items()
-    ]
-
-
-def describe(frame: pd.DataFrame) -> list[dict[str, Any]]:
+def describe(frame: pd.DataFrame, target: Hashable = None) -> list[dict[str, Any]]:
     """Return each column's name, kind, counts of gaps and distinct values, an example and a remark."""
+    log = Log()
+    frame = typed(frame, log)
     origin = Origin.of(frame)
-    return [_describe(name, series, origin) for name, series in frame.items()]
+    roles = {note.columns[0]: "ambiguous" for note in log.notes if note.kind == "ambiguous"} | {target: "target"}
+    return [_describe(name, series, origin, roles.get(name)) for name, series in frame.items()]
 
 
-def _describe(name: Hashable, series: pd.Series, origin: Origin) -> dict[str, Any]:
-    if origin.spelling(name).doubt:
-        column, remark = Column(name, "category"), "ambiguous"
-    else:
-        column, flaw = learn_column(name, series, origin)
-        remark = f"left out: {flaw}" if flaw else ", ".join(f"{number:g} is a gap" for number in column.stand_ins)
-    present = series[series.notna() & ~series.isin(column.stand_ins)]
-    if present.dtype.kind in "iufM" and len(present):
-        ends = [
-            f"{end:.6g}" if present.dtype.kind != "M" else f"{end:%Y-%m-%d}" for end in (present.min(), present.max())
-        ]
+def _describe(name: Hashable, series: pd.Series, origin: Origin, role: str | None) -> dict[str, Any]:
+    column, flaw = learn_column(name, series, origin)
+    remark = f"left out: {flaw}" if flaw else ", ".join(f"{number:g} is a gap" for number in column.stand_ins)
+    present = series[series.notna() & ~series.isin(() if role else column.stand_ins)]
+    if kind_of(present) in ("number", "date") and len(present):
+        ends = [f"{end:.6g}" if column.kind == "number" else str(end).split()[0] for end in present.agg(["min", "max"])]
         example = " to ".join(dict.fromkeys(ends))
     else:
-        present = present.astype("str")
+        present = as_text(present)
         example = shorten(", ".join(present.value_counts().index[:3]), 40)
     return {
         "name": str(name),
@@ -197,5 +158,5 @@ def _describe(name: Hashable, series: pd.Series, origin: Origin) -> dict[str, An
         "gaps": len(series) - len(present),
         "distinct": present.nunique(),
         "example": example,
-        "remark": remark,
+        "remark": role or remark,
     }

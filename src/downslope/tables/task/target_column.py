@@ -1,87 +1,80 @@
 """The target: its usable values, and whether they are classes or amounts."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from downslope.tables.cells.labels import GAPS, is_as_common
+from downslope.notes import Fix, refusal
+from downslope.tables.cells.column_types import typed
+from downslope.tables.cells.labels import is_as_common
 from downslope.tables.cells.numbers import numbers_among
-from downslope.tables.guesses import Origin, Spelling
+from downslope.tables.cells.series import kind_of, plain
+from downslope.tables.guesses import Log, Origin
 from downslope.tables.limits import MAX_CLASSES
 from downslope.tables.schema.column import Column
 from downslope.tables.schema.learning import learn_column
+from downslope.tables.schema.schema import Schema
+from downslope.tables.schema.screening import is_nines
 from downslope.tables.wording import counted, listed
 
 TASKS = ("classification", "regression")
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """A target's values with NaN for gaps, its task and the reason for it, and the stand-ins found."""
 
     values: pd.Series
     task: str
     reason: str
-    stand_ins: tuple[float, ...] = ()
+    stand_ins: tuple[float, ...]
 
 
-def read_target(name: Hashable, y: pd.Series, task: str | None, origin: Origin) -> Target:
-    """Clean a target and choose its task, unless `task` is given."""
+def read_target(name: Hashable, y: pd.Series, task: str | None, X: pd.DataFrame, log: Log) -> Target:
+    """Clean the target of the inputs `X`, and choose its task unless `task` is given."""
     if task not in (None, *TASKS):
         raise ValueError(f"task must be one of {listed(TASKS)}, not {task!r}.")
-    if task == "regression":
-        y, origin = y.astype(object).infer_objects(), replace(origin, spellings=_unchosen(name, origin))
-    column, _ = learn_column(name, y, origin)
+    frame = y.to_frame(name)
+    Origin.of(X).attach(frame)
+    frame = typed(frame, log)
+    log.refuse("ambiguous")
+    values, origin = frame[name], Origin.of(frame)
+    column, _ = learn_column(name, values, origin)
     if column.kind == "date":
         raise ValueError(f"The target {name!r} holds dates. Turn them into numbers, such as days since a start.")
-    if task == "classification" and column.stand_ins:
-        column = replace(column, stand_ins=_rare_stand_ins(column, y, origin))
-    # Labels such as "1" and "2" that come as text stay the user's own, unless they are clearly amounts.
+    found, reason = "classification", "its values are labels"
     if column.kind == "number" or task == "regression":
-        try:
-            numbers = replace(column, kind="number", words=()).read(y, Spelling())
-        except ValueError:
-            numbers = np.full(len(y), np.nan)
-        if np.isnan(numbers).all() and y.notna().any():
-            raise ValueError(
-                f"Regression needs numbers, but the target {name!r} holds {listed(y.dropna().unique()[:3].tolist())}."
-            )
-        values = pd.Series(numbers, y.index, name=name)
-        found, reason = _choose_task(values.dropna().to_numpy())
-        if (task or found) == "classification":
-            if not pd.api.types.is_float_dtype(y):
-                values = y.astype(object).where(values.notna()).rename(name)
-            values = _with_class_none(values, y, origin)
-    else:
-        values = y.mask(y.isin([*GAPS, *origin.missing]) & ~y.isin(origin.not_missing)).rename(name)
-        found, reason = "classification", "its values are labels"
-    target = Target(values, task or found, "as asked" if task else reason, column.stand_ins)
+        stand_ins = tuple(code for code in column.stand_ins if _stands_in(code, values, task, X))
+        column = replace(column, kind="number", percent=0.01, stand_ins=stand_ins)
+        numbers = _numbers(frame, column, log)
+        found, reason = _choose_task(numbers.dropna().to_numpy())
+        # Classes such as "1.10" that come as text stay the user's own.
+        as_given = (task or found) == "classification" and kind_of(plain(y)) == "text"
+        values = y.where(numbers.notna()) if as_given else numbers
+    target = Target(values.rename(name), task or found, "as asked" if task else reason, column.stand_ins)
     _check(name, target)
     return target
 
 
-def _rare_stand_ins(column: Column, y: pd.Series, origin: Origin) -> tuple[float, ...]:
-    """Return the stand-ins that stay gaps among classes: those too rare to be one, and those the user named."""
-    counts = pd.Series(replace(column, stand_ins=()).read(y, Spelling())).value_counts()
-    peers, named = counts[~counts.index.isin(column.stand_ins)].tolist(), numbers_among(origin.missing)
-    return tuple(code for code in column.stand_ins if code in named or not is_as_common(counts.get(code, 0), peers))
+def _stands_in(code: float, y: pd.Series, task: str | None, X: pd.DataFrame) -> bool:
+    """Whether rows may be set aside for this far value, which might be a total loss or a class of its own."""
+    if code in numbers_among(Origin.of(X).missing):
+        return True
+    if task == "classification" and is_as_common((y == code).sum(), y[y != code].value_counts().tolist()):
+        return False
+    return is_nines(code) or any(code in column.stand_ins for column in Schema.learn(X).columns)
 
 
-def _with_class_none(classes: pd.Series, y: pd.Series, origin: Origin) -> pd.Series:
-    """Give "None" back to classes that are numbers, if it is as common as they are. There "NA" is always a gap."""
-    if classes.notna().all():
-        return classes
-    words = y.astype("str").fillna(origin.spelling(classes.name).gap_word or "")
-    none = words.str.lower().eq("none") & ~words.isin(origin.missing)
-    if not is_as_common(none.sum(), classes.value_counts().tolist()):
-        return classes
-    return classes.astype("str").str.removesuffix(".0").mask(none, words)
-
-
-def _unchosen(name: Hashable, origin: Origin) -> dict[str, Spelling]:
-    return {str(name): replace(origin.spelling(name), chosen=False)}
+def _numbers(frame: pd.DataFrame, column: Column, log: Log) -> pd.Series:
+    with suppress(ValueError):
+        numbers = Schema((column,), inputs=(column.name,)).apply(frame, log)[column.name]
+        if numbers.notna().any() or frame.isna().all(axis=None):
+            return numbers
+    cells = frame[column.name].dropna().unique()[:3].tolist()
+    raise ValueError(f"Regression needs numbers, but the target {column.name!r} holds {listed(cells)}.")
 
 
 def _choose_task(values: np.ndarray) -> tuple[str, str]:
@@ -106,7 +99,6 @@ def _check(name: Hashable, target: Target) -> None:
         only = listed(target.values.dropna()[:1].tolist())
         raise ValueError(f"The target {name!r} is {only} in every row, so there is nothing to learn.")
     if target.task == "classification" and (distinct > MAX_CLASSES or distinct > max(20, 0.9 * rows)):
-        raise ValueError(
-            f"The target {name!r} has {distinct:,} classes in {counted(rows, 'row')}. The limit is "
-            f"{MAX_CLASSES:,}, and each needs several rows. If it holds amounts, pass --task regression."
-        )
+        text = f"The target {name!r} has {distinct:,} classes in {counted(rows, 'row')}."
+        limit = f"The limit is {MAX_CLASSES:,}, and each needs several rows."
+        raise refusal(f"{text} {limit}", Fix("If it holds amounts", "task", "regression"))

@@ -3,7 +3,7 @@
 import shlex
 import warnings
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
@@ -44,7 +44,7 @@ class Note:
     kind: str
     text: str
     columns: tuple[Hashable, ...] = ()
-    fix: Fix | None = None
+    fix: Fix | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.text} {self.fix.in_python()}" if self.fix else self.text

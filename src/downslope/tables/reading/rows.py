@@ -1,0 +1,134 @@
+"""Judging a grid's rows against one another: names, units, remarks and totals differ from data."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+from statistics import median
+
+import numpy as np
+import pyarrow as pa
+
+from downslope.tables.cells.labels import GAPS_AMONG_NUMBERS
+from downslope.tables.cells.numbers import Numerals
+
+Row = list[str]
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_VALUE = re.compile(rf"\W{{0,3}}\d[\d\W]*(e[+-]?\d+|t[\d:.+z-]+|[ap]m)?|(\d+\W*)?{_MONTH}\W+\d[\d\W]*", re.I)
+_YEAR = re.compile(r"(19|20)\d\d")
+_MARKED = re.compile(r"[#*†‡\x1a]|```|sep=|\(?\d+ rows?\b|(source|(foot)?note|quelle)s? ?:|.*[:：]$", re.I)
+_TOTAL = re.compile(r"((grand |sub)?totals?|totale?s?|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계)\W*", re.I)
+_ENOUGH_ROWS = 20  # for most labels to recur
+
+
+class Sample:
+    """The first or last rows of a grid. For a model, which answers every row, the judgements are `strict`."""
+
+    def __init__(self, rows: list[Row], strict: bool) -> None:
+        self.rows, self.strict, self.usual = rows, strict, median(map(size, rows))
+        later = enumerate(zip(*rows[len(rows) // 2 :][:20], strict=True))  # which titles do not reach
+        self.values = [i for i, cells in later if sum(map(is_value, cells)) > 2 * sum(map(is_word, cells))]
+        self._data = [row for row in rows if not self.is_sparse(row) and (self.has_values(row) or not self.values)]
+        self._counts = [Counter(row[i] for row in self._data) for i in range(len(rows[0]))]
+
+    def has_values(self, row: Row) -> bool:
+        return any(is_value(row[i]) for i in self.values)
+
+    def labels(self, row: Row) -> set[int]:
+        """Return where a row has a word that recurs in its column, as labels do and names do not."""
+        copies = self._data.count(row)
+        return {i for i, cell in enumerate(row) if self._counts[i][cell] > copies and is_word(cell)}
+
+    def is_sparse(self, row: Row) -> bool:
+        """Whether a row has a cell or two where others have more, and no value but perhaps a footnote's number."""
+        return size(row) <= min(2, len(row) - 1) and any(map(is_word, row)) and not self.has_values(["", *row[1:]])
+
+    def is_title(self, row: Row) -> bool:
+        """Whether a row above the header is too narrow to be it."""
+        first = next(filter(None, row))
+        narrow = size(row) <= self.usual / 2 and (self.usual > 2 or bool(row[0]))  # pandas leaves its index unnamed
+        worded = sum(map(is_value, row)) <= 1 and is_word(first) and not self.labels(row)
+        return (narrow and worded) or (size(row) < self.usual and bool(_MARKED.match(first)))
+
+    def names_values(self, row: Row, below: list[Row]) -> bool:
+        """Whether a row has names where the rows below have numbers and dates."""
+        cells = [row[i] for i in set(self.values) - self.labels(row)]
+        words, numbers = sum(map(is_word, cells)), list(filter(is_value, cells))
+        if words > min(len(numbers), 1) or not numbers or not below:
+            return words > 0
+        # Numbers can be names too: years, wavelengths, or the 0, 1, 2 that pandas writes.
+        if all(map(_YEAR.fullmatch, numbers)):
+            return words > 0 or (len(numbers) > 1 and not any(_YEAR.fullmatch(r[self.values[0]]) for r in below[:2]))
+        whole = all(map(str.isdecimal, below[0]))  # a few rows of whole numbers may rise evenly by chance
+        many = len(numbers) > 5 and (not whole or len(below) >= _ENOUGH_ROWS)
+        positions = row[0] == "0" and not whole
+        return (words > 0 or many or positions) and _evenly_spaced(row) and not _evenly_spaced(below[0])
+
+    def names_labels(self, row: Row) -> bool:
+        """Whether the first row of a table of text is unlike the rest."""
+        oddities = len(self.labels(row)) + size(row) - variety(row)
+        return not self.has_values(row) and oddities < (1 if len(self.rows) < _ENOUGH_ROWS else size(row) / 2)
+
+    def is_subheader(self, row: Row) -> bool:
+        """Whether a row under the names gives units or choices: it has new words where the data have none."""
+        if self.has_values(row) or self.labels(row):
+            return False
+        words = {i for i, cell in enumerate(row) if is_word(cell)}
+        units = words.intersection(self.values)
+        choices = {i for i in words - units if len({other[i] for other in self.rows}) <= 2 + len(self.rows) / 10}
+        if words - units and len(choices) < 2:  # it may be a name, and a word such as "n/k" for each number
+            return len({row[i] for i in units}) > 1
+        return bool(units) or len(choices) > 1
+
+    def is_remark(self, row: Row, apart: bool) -> bool:
+        """Whether a row is plainly not data. `apart` says that a blank row sets it off."""
+        if not self.is_sparse(row) or size(row) >= self.usual or self.labels(row):
+            return False
+        filled = [i for i, cell in enumerate(row) if cell]
+        prose = all(row[filled[-1]].count(" ") > 1 + cell.count(" ") for cell in self._counts[filled[-1]])
+        misplaced = not self.strict and len(filled) == 1 and filled[0] in self.values
+        return bool(apart or prose or misplaced or _MARKED.match(row[filled[0]]))
+
+    def count_footer(self, apart: np.ndarray) -> int:
+        """Return how many of the last rows are totals, or a remark and the lines that continue it."""
+        end = len(self.rows)
+        for i in range(len(self.rows) - 1, 0, -1):
+            if self.is_remark(self.rows[i], apart[i]) or self._is_total(self.rows[i], self.rows[:i]):
+                end = i
+            elif not self.is_sparse(self.rows[i]):
+                break
+        return len(self.rows) - end
+
+    def _is_total(self, row: Row, above: list[Row]) -> bool:
+        """Whether a row is called a total and looks like one, since Total may also be a name."""
+        label = next(filter(None, row))
+        if not _TOTAL.fullmatch(label) or row.index(label) in self.labels(row):
+            return False
+        for i in self.values:
+            numerals = Numerals(pa.array([other[i] for other in (*above, row)]))
+            *parts, total = np.nan_to_num(numerals.read(numerals.convention))
+            if total and (np.isclose(total, sum(parts), rtol=1e-3) or abs(total) > 3 * max(map(abs, parts))):
+                return True
+        return not self.strict and size(row) < self.usual
+
+
+def is_value(cell: str) -> bool:
+    return bool(_VALUE.fullmatch(cell))
+
+
+def is_word(cell: str) -> bool:
+    return cell not in GAPS_AMONG_NUMBERS and not is_value(cell)
+
+
+def size(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def variety(row: Row) -> int:
+    return len(set(row) - {""})
+
+
+def _evenly_spaced(row: Row) -> bool:
+    numbers = [float(cell) for cell in row if re.fullmatch(r"[0-9]+(\.[0-9]+)?", cell)]
+    steps = {round(right - left, 6) for left, right in pairwise(numbers)}
+    return len(numbers) > 2 and len(steps) == 1 and steps.pop() > 0
