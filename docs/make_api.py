@@ -14,7 +14,7 @@ def public(*names):
 
 
 SECTIONS = {
-    "Rules": [*ds.rules.RULES.values(), ds.Rule, ds.RuleError],
+    "Rules": [*ds.rules.RULES.values(), *public("Rule", "MatrixRule", "total", "noise", "RuleError")],
     "Schedules": [*(getattr(ds.schedules, name) for name in ds.schedules.__all__), ds.Plateau],
     "Your own arrays": [*public("Optimizer", "NonFiniteError", "minimize"), Result, ds.scipy_method, ds.race, Race],
     "Networks": public("Network", "train", "History", "Diverged"),

@@ -18,22 +18,22 @@ class Check(NamedTuple):
     holds: Callable[[Any], bool]
 
 
-def _number(value: object) -> bool:
+def is_number(value: object) -> bool:
     return isinstance(value, (float, int, Real)) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _fraction(value: Any) -> bool:
-    return _number(value) and 0 <= value < 1
+    return is_number(value) and 0 <= value < 1
 
 
 def _whole(value: Any) -> bool:
     return isinstance(value, int | np.integer) and int(value) >= 0
 
 
-NonNegative = Annotated[float, Check("a finite number of at least 0", lambda x: _number(x) and x >= 0)]
-Positive = Annotated[float, Check("a finite number above 0", lambda x: _number(x) and x > 0)]
+NonNegative = Annotated[float, Check("a finite number of at least 0", lambda x: is_number(x) and x >= 0)]
+Positive = Annotated[float, Check("a finite number above 0", lambda x: is_number(x) and x > 0)]
 Fraction = Annotated[float, Check("at least 0 and below 1", _fraction)]
-Factor = Annotated[float, Check("above 0 and at most 1", lambda x: _number(x) and 0 < x <= 1)]
+Factor = Annotated[float, Check("above 0 and at most 1", lambda x: is_number(x) and 0 < x <= 1)]
 Whole = Annotated[int, Check("a whole number of at least 0", _whole)]
 Count = Annotated[int, Check("a whole number of at least 1", lambda x: _whole(x) and x >= 1)]
 Flag = Annotated[bool, Check("True or False", lambda x: isinstance(x, bool))]
@@ -47,7 +47,7 @@ Betas = Annotated[
 Schedule = Annotated[Callable[[int], float], Check("a schedule, or a function of a count", callable)]
 Rate = Annotated[
     float | Callable[[int], float],
-    Check("a finite number of at least 0, or a schedule", lambda x: callable(x) or (_number(x) and x >= 0)),
+    Check("a finite number of at least 0, or a schedule", lambda x: callable(x) or (is_number(x) and x >= 0)),
 ]
 
 

@@ -28,6 +28,7 @@ def least_squares(w, X, y):
 def test_every_rule_finds_the_bottom_of_a_bowl(kind):
     lr = 30 * kind().typical_lr if kind().typical_lr < 0.05 else 1.0
     rule = kind(lr=ds.schedules.cosine(lr, 5000), weight_decay=0)
+    rule = rule.replace(beta3=0.99) if kind is ds.AdEMAMix else rule  # by default it remembers more than 5000 steps
     result = ds.minimize(bowl, np.zeros(3), rule, 5000, tol=1e-4)
     assert (result.success, result.status) == (True, "converged")
     assert np.linalg.norm(result.x - CENTRE) == pytest.approx(result.gradient_norm) and result.gradient_norm <= 1e-4

@@ -29,7 +29,7 @@ def run(optimizer, steps):
 
 def in_plain_numpy(rule, w, gradients):
     rule = rule.for_shape(w.shape)
-    state = SimpleNamespace(**{slot: np.zeros_like(w) for slot in rule.slots}, **dict.fromkeys(rule.scalars, 0.0))
+    state = SimpleNamespace(**dict.fromkeys((*rule.slots, *rule.scalars), 0.0))
     with np.errstate(invalid="ignore"):
         for t, g in enumerate(gradients, 1):
             w = rule.update(w, g, state, rule.lr, np.float64(t))
@@ -41,6 +41,8 @@ def test_no_vector_tail_or_thread_share_is_skipped(rule_class, dtype, tolerance)
     shapes = dict(enumerate([*range(71), 4095, 4097, 30_011, (17, 35), (35, 9)]))
     params, gradients = arrays(0, dtype, shapes), [arrays(seed, dtype, shapes) for seed in range(1, 8)]
     rule = rule_class(lr=0.01)
+    if rule_class is ds.SOAP:  # the first gradient leaves some eigenvectors of a longer side to rounding errors
+        rule = rule.replace(max_precondition_dim=20)
     expected = {k: in_plain_numpy(rule, w.astype(float), [g[k] for g in gradients]) for k, w in params.items()}
     optimizer = ds.Optimizer(params, rule, threads=3)
     for gradient in gradients:

@@ -1,6 +1,7 @@
 """A user's rule works wherever it is written, and one that cannot be compiled says where."""
 
 import linecache
+import re
 import subprocess
 import sys
 import textwrap
@@ -115,11 +116,20 @@ def test_a_subclass_can_build_on_a_built_in_rule():
         ("return w - lr * __import__('math').sqrt(t) * g", "np.sqrt"),
         ("return w - lr * np.median(g)", "np.median is not available"),
         ("return w - lr * np.asarray(g)", "hold no data"),
-        ("return w - lr * np.ones(20) * g", "only numbers"),
-        ("return w - lr * np.sum(g, axis=0)", "keyword"),
+        ("return w - lr * np.arange(20) * g", "only numbers"),
+        ("return w - lr * np.random.normal(size=w.shape)", "ds.noise"),
+        ("return w - lr * np.sum(g, dtype=float)", "np.sum takes no argument 'dtype'"),
+        ("return w - lr * np.sqrt(g, where=g > 0)", "np.sqrt takes no argument 'where'"),
+        ("return w - lr * np.sum(g, axis=1)", "axis 1 is out of bounds"),
+        ("return w - lr * g.reshape(3, -1)", "cannot reshape array of size 20"),
+        ("return w - lr * g * np.ones(3)", "cannot be broadcast"),
+        ("return w - lr * np.linalg.eigh(g)[0]", "np.linalg.eigh needs a square matrix"),
+        ("return w - lr * np.linalg.svd(g)[0]", "np.linalg.svd is not available"),
+        ("return w - lr * np.linalg.norm(np.outer(g, g), 2)", "ord=2 is not available"),
+        ("return w - lr * sum(x for x in g)", "indexed"),
         ("return w - lr * g[0]", "indexed"),
         ("w[g > 0] = 0", "indexed"),
-        ("return w - lr * g / g.max()", "max is not available"),
+        ("return w - lr * g.cumsum()", "cumsum is not available"),
         ("return w - lr * state.v", "slots"),
         ("return w - lr * gradient", "gradient"),
     ],
@@ -128,6 +138,7 @@ def test_the_error_points_at_the_line(cell, line, advice):
     with pytest.raises(ds.RuleError, match=advice) as error:
         end_point(cell(SOURCE.replace(LAST_LINE, line))())
     assert f"<ipython-input-3-5f1c>, line 11: {line}" in str(error.value)
+    assert not re.search("Symbol|lambda|downslope", str(error.value))
 
 
 @pytest.mark.parametrize(
@@ -138,6 +149,7 @@ def test_the_error_points_at_the_line(cell, line, advice):
         (LAST_LINE, "return w - np.random.normal() * g", "differs from call to call"),
         ("state.m =", "m =", "state.m is read but never assigned"),
         ("slots =", "scalars =", "does not fit"),
+        ("self.beta * state.m + (1 - self.beta) * g", "np.expand_dims(state.m, 0)", "changes its shape"),
     ],
 )
 def test_a_fault_of_the_whole_update_points_at_its_first_line(cell, old, new, advice):

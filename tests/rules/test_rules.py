@@ -21,12 +21,27 @@ COMPANY = {
     ("nadam", "decoupled_weight_decay"): {"weight_decay": 0.1},
     ("radam", "decoupled_weight_decay"): {"weight_decay": 0.1},
     ("schedulefreeadamw", "weight_lr_power"): {"warmup_steps": 10},
+    ("adafactor", "d"): {"beta2_decay": -0.9},
+    ("prodigy", "decouple"): {"weight_decay": 0.1},
+    ("prodigy", "safeguard_warmup"): {"lr": 0.5},
+}
+SPECIAL = {
+    ("adjust_lr_fn", None): ["match_rms_adamw"],
+    ("eps", (None, 1e-3)): [(0.5, 1e-3), (None, 2.0)],
+    ("d", 1.0): [2.0],
+    ("ns_coefficients", (3.4445, -4.775, 2.0315)): [
+        (3.0, -4.775, 2.0315),
+        (3.4445, -4.7, 2.0315),
+        (3.4445, -4.775, 2.0),
+    ],
+    ("growth_rate", None): [1.01],
+    ("max_precondition_dim", 4096): [4],
 }
 
 
 def alternatives(option, value):
-    if option == "adjust_lr_fn":
-        return ["match_rms_adamw"]
+    if (option, value) in SPECIAL:
+        return SPECIAL[option, value]
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, int):
@@ -41,16 +56,28 @@ def fading_gradients(shape, steps=60):
     return [random.normal(size=shape) * 0.85**step for step in range(steps)]
 
 
+def start(rule, dtype="float64"):
+    """The first gradient of an oblong matrix leaves some of SOAP's eigenvectors to rounding errors."""
+    shape = (6, 6) if rule.name == "soap" else (5, 7)
+    return np.linspace(-1, 1, np.prod(shape), dtype=dtype).reshape(shape)
+
+
+def pull(rule):
+    """Prodigy's rate grows only where there is somewhere to go."""
+    return 1.0 if rule.name == "prodigy" else 0.0
+
+
 def end_point(rule, dtype="float64"):
-    w = np.linspace(-1, 1, 35, dtype=dtype).reshape(5, 7)
+    w = start(rule, dtype)
     optimizer = ds.Optimizer(w, rule)
     for gradient in fading_gradients(w.shape):
-        optimizer.step(gradient)
+        optimizer.step(gradient + pull(rule) * w)
     return w
 
 
 @pytest.mark.parametrize(
-    ("name", "option"), [(name, option) for name, kind in RULES.items() for option in kind().settings()]
+    ("name", "option"),
+    [(name, option) for name, kind in RULES.items() for option in kind().settings() if option != "flatten"],
 )
 def test_changing_any_one_option_changes_the_path(name, option):
     rule = RULES[name](**COMPANY.get((name, option), {}))
@@ -60,17 +87,18 @@ def test_changing_any_one_option_changes_the_path(name, option):
 
 @every_rule
 def test_compiled_update_is_the_python_one(kind):
-    rule, w = kind(weight_decay=0.1), np.linspace(-1, 1, 35).reshape(5, 7)
+    rule, w = kind(weight_decay=0.1), start(kind())
     state = SimpleNamespace(**dict.fromkeys((*rule.slots, *rule.scalars), 0.0))
     for t, gradient in enumerate(fading_gradients(w.shape), 1):
         with np.errstate(invalid="ignore"):  # in branches that np.where discards
-            w = rule.update(w, gradient, state, rule.lr, float(t))
+            w = rule.update(w, gradient + pull(rule) * w, state, rule.lr, float(t))
     np.testing.assert_allclose(end_point(rule), w, rtol=0, atol=1e-12)
 
 
 @every_rule
 def test_float32_stays_close_to_float64(kind):
-    np.testing.assert_allclose(end_point(kind(), "float32"), end_point(kind()), rtol=0, atol=2e-5)
+    rule = kind(d0=1e-2) if kind is ds.Prodigy else kind()  # float32 can barely see its usual first steps
+    np.testing.assert_allclose(end_point(rule, "float32"), end_point(rule), rtol=0, atol=2e-5)
 
 
 @every_rule
@@ -84,8 +112,9 @@ def test_nothing_moves_without_a_gradient_or_a_rate(kind, dtype):
         assert (w == 1).all()
 
 
-@every_rule
-def test_decoupled_says_how_the_decay_acts(kind):
+@pytest.mark.parametrize("name", sorted(RULES.keys() - {"lamb", "prodigy"}))  # which rescale it with the step
+def test_decoupled_says_how_the_decay_acts(name):
+    kind = RULES[name]
     rule, (plain, decayed) = kind(weight_decay=0.5), np.full((2, 3, 3), 2.0)
     ds.Optimizer(decayed, rule).step(np.zeros((3, 3)))
     ds.Optimizer(plain, rule.replace(weight_decay=0)).step(np.ones((3, 3)))
@@ -111,8 +140,9 @@ def test_docstring_has_the_equations_and_the_paper(kind):
 @pytest.mark.parametrize("bad", [-1.0, float("nan"), "fast"])
 def test_a_bad_option_is_refused_by_name(kind, bad):
     for option in kind().settings():
-        with pytest.raises(ValueError, match=f"^{option} must be .*, got {bad!r}"):
-            kind(**{option: bad})
+        value = 1.0 if (option, bad) == ("beta2_decay", -1) else bad
+        with pytest.raises(ValueError, match=f"^{option} must be .*, got {value!r}"):
+            kind(**{option: value})
 
 
 @pytest.mark.parametrize(

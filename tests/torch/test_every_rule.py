@@ -17,12 +17,12 @@ from torch.testing import assert_close
 
 import downslope.torch as ours
 from downslope import schedules
+from downslope.formula.lowering import lower
 from downslope.formula.symbols import ELEMENTWISE
 from downslope.formula.tracing import trace
 from downslope.rules import RULES, SGD, Adam, Lion, Rule, ScheduleFreeAdamW
 from downslope.torch.backends import choosing, cuda
 from downslope.torch.backends.cuda_source import BLOCK, kernel_source
-from downslope.torch.backends.program import program_of
 
 
 class EveryOperation(Rule):
@@ -33,7 +33,15 @@ class EveryOperation(Rule):
     def update(self, w, g, state, lr, t):
         state.total = state.total + np.where(t < 3, lr, np.sqrt(t))
         x = np.tanh(g) + np.sin(w) * np.cos(state.previous) - np.log(1 + abs(g)) + np.exp(-(g**2)) + np.floor(g)
-        x = x + np.sign(g) + 2 / (1 + abs(w) ** 1.3) + 0.5**g + np.maximum(0.1, g) + np.minimum(w, g) + (g <= w)
+        x = (
+            x
+            + np.sign(np.positive(g))
+            + 2 / (1 + abs(w) ** 1.3)
+            + 0.5**g
+            + np.maximum(0.1, g)
+            + np.minimum(w, g)
+            + (g <= w)
+        )
         x = x + np.where(g < 0, 0.1, np.sqrt(abs(w))) + (np.floor(g) == 0) + np.where(t == 2, 0.5, state.one)
         state.previous, state.one, state.other = w, state.other, state.one + 0.1 * g + state.level
         state.level = 1 / t
@@ -53,7 +61,13 @@ class WholeArrays(Rule):
         return w - lr * np.linalg.norm(w) / np.maximum(np.linalg.norm(g), 1e-3) * (state.gram - g.mean())
 
 
-EVERY_RULE = [*(kind(lr=0.01) for kind in RULES.values()), EveryOperation(), WholeArrays()]
+# The first gradient leaves some eigenvectors of a longer side to rounding errors.
+SETTINGS = {"soap": {"max_precondition_dim": 5}}
+EVERY_RULE = [
+    *(kind(lr=0.01, **SETTINGS.get(name, {})) for name, kind in RULES.items()),
+    EveryOperation(),
+    WholeArrays(),
+]
 ELEMENTWISE_RULES = [rule for rule in EVERY_RULE if trace(rule, (2, 3))[0].shape is None]
 each_rule = pytest.mark.parametrize("rule", EVERY_RULE, ids=lambda rule: rule.name)
 HALVES = [torch.float16, torch.bfloat16]
@@ -61,12 +75,14 @@ HALVES = [torch.float16, torch.bfloat16]
 
 def by_numpy(rule, start, gradients):
     """Run the rule itself on the transposed arrays. Return the weights, and those to predict with."""
-    w, rule = start.numpy(force=True).T.copy(), rule.for_shape(start.shape[::-1])
-    state = SimpleNamespace(**dict.fromkeys(rule.slots, np.zeros_like(w)), **dict.fromkeys(rule.scalars, 0.0))
+    turned = np.transpose if rule.oriented else np.asarray
+    w = turned(start.numpy(force=True)).copy()
+    rule = rule.for_shape(w.shape)
+    state = SimpleNamespace(**dict.fromkeys((*rule.slots, *rule.scalars), 0.0))
     with np.errstate(invalid="ignore"):
         for t, g in enumerate(gradients, 1):
-            w = rule.update(w, g.numpy(force=True).T, state, rule.lr, np.float64(t))
-    return tuple(torch.tensor(np.asarray(x).T) for x in (w, rule.evaluation_weights(w, state)))
+            w = rule.update(w, turned(g.numpy(force=True)), state, rule.lr, np.float64(t))
+    return tuple(torch.tensor(turned(x)) for x in (w, rule.evaluation_weights(w, state)))
 
 
 def run(optimizer, gradients):
@@ -223,7 +239,7 @@ class TestCudaWithoutAGpu:
 
     @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
     def test_nvcc_accepts_the_source(self, tmp_path):
-        program, path = program_of(trace(EveryOperation(), (3,))[0]), tmp_path / "kernels.cu"
+        program, path = lower(trace(EveryOperation(), (3,))[0]), tmp_path / "kernels.cu"
         sources = {name: kernel_source(program, name) for name in ("float64", "float32", "float16", "bfloat16")}
         path.write_text("".join(f"namespace in_{n} {{ {s.replace('update', n)} }}" for n, s in sources.items()))
         subprocess.run(["nvcc", "--cubin", "-Werror=all-warnings", path], cwd=tmp_path, check=True)
@@ -234,7 +250,7 @@ class TestCudaWithoutAGpu:
             nvrtc = ctypes.CDLL("libnvrtc.so.13")
         except OSError:
             pytest.skip("needs NVRTC")
-        source = kernel_source(program_of(trace(EveryOperation(), (3,))[0]), storage)
+        source = kernel_source(lower(trace(EveryOperation(), (3,))[0]), storage)
         assert cuda.machine_code(nvrtc, source, "sm_90").startswith(b"\x7fELF")
         with pytest.raises(RuntimeError, match="nonsense"):
             cuda.machine_code(nvrtc, "nonsense x;", "sm_90")

@@ -178,7 +178,7 @@ class Language(nn.Module):
     ("model", "hidden"),
     [
         (nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 4), nn.Linear(4, 2), nn.LayerNorm(2)), {"0.weight", "1.weight"}),
-        (nn.Sequential(nn.Conv2d(2, 4, 3), nn.Flatten(), nn.Linear(4, 4), nn.Linear(4, 2)), {"2.weight"}),
+        (nn.Sequential(nn.Conv2d(2, 4, 3), nn.Flatten(), nn.Linear(4, 4), nn.Linear(4, 2)), {"0.weight", "2.weight"}),
         (Language("lm_head", tied=False), {"blocks.0.head.weight"}),
         (Language("classifier", tied=True), {"blocks.0.head.weight"}),
     ],

@@ -44,6 +44,7 @@ class Optimizer(Modes):
         clip_value: then limit each element to this size.
         average: keep a moving average of the weights with this decay, for `evaluation_weights`.
         plateau: lower the rate when the losses given to `observe` stop improving.
+        seed: for a rule that draws noise. None gives new noise each time.
         threads: None takes as many as help. The result is the same for any number.
     """
 
@@ -58,9 +59,10 @@ class Optimizer(Modes):
         clip_value: float | None = None,
         average: float | None = None,
         plateau: Plateau | None = None,
+        seed: int | None = 0,
         threads: int | None = None,
     ) -> None:
-        self._set_up(params, rule, Options(groups, clip_value, clip_norm, average, plateau), threads, bounds)
+        self._set_up(params, rule, Options(groups, clip_value, clip_norm, average, plateau, seed=seed), threads, bounds)
 
     def _set_up(self, params: Any, rule: Rule, options: Options, threads: int | None, bounds: Any = None) -> None:
         self._params, self._threads, self._bounds = params, threads, bounds

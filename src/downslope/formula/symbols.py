@@ -1,31 +1,48 @@
 """Stand-ins for arrays and numbers, which record the NumPy arithmetic done to them."""
 
-from collections.abc import Callable
+import functools
+import math
 from numbers import Real
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from downslope.formula import functions
+from downslope.formula.functions import Misfit
+
 Shape = tuple[int, ...]
 ANY_SHAPE: Shape = (-1,)
 
-# Every backend implements these, with NumPy's meaning. A comparison gives 1 or 0.
+# Every back end implements these, with NumPy's meaning. A comparison gives 1 or 0. Operands that are arrays have
+# as many axes as the result, and are broadcast to it.
 ELEMENTWISE = frozenset({
-    "add", "subtract", "multiply", "divide", "negative", "power", "sqrt", "absolute", "sign", "floor",
+    "add", "subtract", "multiply", "divide", "negative", "positive", "power", "sqrt", "absolute", "sign", "floor",
     "exp", "log", "tanh", "sin", "cos", "maximum", "minimum", "less", "less_equal", "equal", "where",
 })  # fmt: skip
+# These make each element from its position. "uniform" hashes it with two numbers, to a value between 0 and 1.
+GENERATORS = frozenset({"eye", "uniform"})
+# Each folds with an elementwise operation, along the axes where its result has length 1, or all for a number.
+REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
+VIEWS = frozenset({"reshape", "transpose"})
+CALLS = frozenset({"matmul", "eigh", "qr"})  # the last two give the orthogonal factor
+
+NOISE_SEED = "noise_seed"  # a scalar of the state, so that a run resumes with the noise that it would have had
 
 
 class Node(NamedTuple):
-    """One operation on earlier nodes, given by position.
+    """One operation on earlier nodes, given by position. A single number has no `shape`.
 
-    `op` is in `ELEMENTWISE`, or is "matmul", "transpose" or "sum"; or it is "input", whose argument is a name,
-    or "constant", whose argument is a position among the constants. A single number has no `shape`.
+    Besides those above, `op` may be "total", which sums a number over a group; "input", whose argument is a name;
+    or "constant", whose argument is a position among the constants. A transpose's last argument is its axes.
     """
 
     op: str
     args: tuple[Any, ...]
     shape: Shape | None
+
+    @property
+    def operands(self) -> tuple[int, ...]:
+        return self.args[:-1] if self.op in ("input", "constant", "transpose") else self.args
 
 
 class NeedsShape(Exception):
@@ -33,43 +50,110 @@ class NeedsShape(Exception):
 
 
 class Tape:
-    """The operations recorded so far."""
+    """The operations recorded so far. While it is `guessing`, what does not fit gives a number and no error."""
 
-    def __init__(self) -> None:
+    def __init__(self, any_shape: bool = False, guessing: bool = False) -> None:
+        self.any_shape, self.guessing = any_shape, guessing
         self.nodes: list[Node] = []
         self.constants: list[float] = []
+        self.seed: Symbol | None = None
+        self._positions: dict[Node, int] = {}
+        self._draws = 0
 
     def record(self, op: str, args: tuple[Any, ...], shape: Shape | None) -> "Symbol":
-        self.nodes.append(Node(op, args, shape))
-        return Symbol(self, len(self.nodes) - 1)
+        if self.any_shape and (shape not in (None, ANY_SHAPE) or op == "total"):
+            raise NeedsShape
+        node = Node(op, args, shape)
+        if op in VIEWS or op in CALLS:
+            node = Node(op, (*map(self._converted, node.operands), *args[len(node.operands) :]), shape)
+        if node not in self._positions:
+            self._positions[node] = len(self.nodes)
+            self.nodes.append(node)
+        return Symbol(self, self._positions[node])
+
+    def _converted(self, index: int) -> int:
+        """Weights and gradients may be in half precision or not yet scaled, so only a loop can read them."""
+        _, args, shape = self.nodes[index]
+        return self.record("positive", (index,), shape).index if args in (("w",), ("g",)) else index
+
+    def input(self, name: str, shape: Shape | None = None) -> "Symbol":
+        return self.record("input", (name,), shape)
 
     def symbol(self, value: Any) -> "Symbol":
         if isinstance(value, Symbol):
             return value
+        if isinstance(value, np.ndarray) and value.ndim:
+            return functions.fixed_array(self, value)
         if not isinstance(value, Real | np.bool_) and getattr(value, "shape", None) != ():
             raise TypeError(f"only numbers can be mixed with a rule's arrays, not {type(value).__name__}")
         self.constants.append(float(value))
         return self.record("constant", (len(self.constants) - 1,), None)
 
-    def elementwise(self, op: str, *operands: Any) -> "Symbol":
+    def elementwise(self, op: str, *operands: Any, at_least: Shape | None = None) -> "Symbol":
         symbols = [self.symbol(operand) for operand in operands]
-        shapes = {symbol.extent for symbol in symbols} - {None}
-        if len(shapes) > 1:
-            raise TypeError(f"arrays must have the same shape, but these are {' and '.join(map(str, shapes))}")
-        return self.record(op, tuple(symbol.index for symbol in symbols), shapes.pop() if shapes else None)
+        shapes = {shape for shape in (at_least, *(symbol.extent for symbol in symbols)) if shape is not None}
+        if len(shapes) < 2:
+            return self.record(op, tuple(symbol.index for symbol in symbols), min(shapes, default=None))
+        try:
+            shape = np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise Misfit(f"arrays of shapes {' and '.join(map(str, shapes))} cannot be broadcast together") from None
+        padded = [x if x.extent is None else self.reshape(x, (1,) * (len(shape) - x.ndim) + x.shape) for x in symbols]
+        return self.record(op, tuple(symbol.index for symbol in padded), shape)
+
+    def broadcast(self, value: Any, shape: Shape) -> "Symbol":
+        x = self.symbol(value)
+        return x.copy() if x.extent == shape else self.elementwise("positive", x, at_least=shape)
+
+    def reshape(self, x: "Symbol", shape: Shape) -> "Symbol":
+        if x.extent in (None, shape):
+            return self.broadcast(x, shape)
+        if x.node.op == "reshape":
+            return self.reshape(Symbol(self, x.node.args[0]), shape)
+        if x.node.op == "transpose":  # its elements must first be put in order
+            x = self.elementwise("positive", x)
+        return self.record("reshape", (x.index,), shape)
+
+    def transpose(self, x: "Symbol", axes: Shape) -> "Symbol":
+        if x.node.op == "transpose":
+            source, earlier = x.node.args
+            return self.transpose(Symbol(self, source), tuple(earlier[axis] for axis in axes))
+        shape, moved = tuple(x.shape[axis] for axis in axes), [axis for axis in axes if x.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.reshape(x, shape) if shape else x.copy()
+        return self.record("transpose", (x.index, axes), shape)
+
+    def total(self, x: Any) -> "Symbol":
+        return self.record("total", (self.symbol(x).sum().index,), None)
+
+    def noise(self, like: Any) -> "Symbol":
+        """Box and Muller's transform of two uniform draws."""
+        if not (shape := np.shape(like)):
+            return self.noise(np.zeros(1)).sum()
+        t = self.input("t")
+        if self.seed is None:
+            self.seed = self.elementwise("where", t == 1, self.input("seed"), self.input(f"state.{NOISE_SEED}"))
+        self._draws += 2
+        counters = (t + draw * 2.0**40 for draw in (self._draws - 1, self._draws))
+        radius, turn = (self.record("uniform", (self.seed.index, counter.index), shape) for counter in counters)
+        return np.sqrt(-2 * np.log(radius)) * np.cos(2 * math.pi * turn)
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     """An array or a number that is not known yet."""
 
-    __slots__ = ("index", "tape")
+    __slots__ = ("index", "is_slot", "tape")
 
     def __init__(self, tape: Tape, index: int) -> None:
-        self.tape, self.index = tape, index
+        self.tape, self.index, self.is_slot = tape, index, False
+
+    @property
+    def node(self) -> Node:
+        return self.tape.nodes[self.index]
 
     @property
     def extent(self) -> Shape | None:
-        return self.tape.nodes[self.index].shape
+        return self.node.shape
 
     @property
     def shape(self) -> Shape:
@@ -83,52 +167,74 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
 
     @property
     def T(self) -> "Symbol":
-        if self.ndim > 2:
-            raise TypeError(f".T needs a matrix, but this array has shape {self.shape}")
-        return self.tape.record("transpose", (self.index,), self.shape[::-1]) if self.ndim == 2 else self
+        return self.transpose()
 
-    def sum(self) -> "Symbol":
-        return self.tape.record("sum", (self.index,), None) if self.ndim else self
+    def reshape(self, *shape: Any, **options: Any) -> "Symbol":
+        return self._apply("reshape", self, shape[0] if len(shape) == 1 else shape, **options)
 
-    def mean(self) -> "Symbol":
-        return self.sum() / self.size
+    def transpose(self, *axes: Any) -> "Symbol":
+        return self._apply("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
     def copy(self) -> "Symbol":
         return Symbol(self.tape, self.index)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None) -> Any:
-        result = self._apply(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", operands)
-        if out is None or out[0].extent is None:
+    def astype(self, kind: Any) -> "Symbol":
+        if np.dtype(kind).kind != "f":
+            raise TypeError(f".astype({np.dtype(kind)}) is not available in a rule, whose arrays all hold floats")
+        return self.copy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in functions.METHODS:
+            return functools.partial(self._apply, name, self)
+        known = ", ".join(["shape", "ndim", "size", "T", "reshape", "transpose", "copy", *functions.METHODS])
+        raise AttributeError(f".{name} is not available in a rule; arrays have {known}")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None, **options: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        result = self._apply(name, *operands, **options)
+        if out is None or not isinstance(out[0], Symbol) or (out[0].extent is None and not out[0].is_slot):
             return result
         out[0].index = result.index  # as in NumPy, `m *= beta` changes the array under all its names
         return out[0]
 
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
-        if options:
-            raise TypeError(f"np.{function.__name__} takes no keyword arguments in a rule")
-        return self._apply(function.__name__, operands)
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return self._apply(name, *operands, **options)
 
-    def _apply(self, name: str, operands: tuple[Any, ...]) -> Any:
-        if name in _DERIVED:
-            return _DERIVED[name](self.tape, *operands)
-        if name in ELEMENTWISE:
+    def _apply(self, name: str, /, *operands: Any, **options: Any) -> Any:
+        try:
+            if name in functions.DERIVED:
+                return functions.call(name, self.tape, *operands, **options)
+            if name not in ELEMENTWISE:
+                known = ", ".join(sorted(ELEMENTWISE | functions.DERIVED.keys()))
+                raise TypeError(f"np.{name} is not available in a rule; these are: {known}")
+            if options:
+                raise TypeError(f"np.{name} takes no argument {min(options)!r} in a rule")
             return self.tape.elementwise(name, *operands)
-        known = ", ".join(sorted(ELEMENTWISE | _DERIVED.keys()))
-        raise TypeError(f"np.{name} is not available in a rule; these are: {known}")
+        except Misfit:
+            if not self.tape.guessing:
+                raise
+            zero = self.tape.symbol(0)
+            return functions.PAIRS[name](zero, zero) if name in functions.PAIRS else zero
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(
-            f".{name} is not available in a rule; arrays have shape, ndim, size, T, sum, mean and copy"
+    def __getitem__(self, index: Any) -> "Symbol":
+        items = index if isinstance(index, tuple) else (index,)
+        if not all(item is None or item is ... or (isinstance(item, slice) and item == slice(None)) for item in items):
+            self.__setitem__()
+        return self.tape.reshape(self, functions.hollow(self)[index].shape)
+
+    def __setitem__(self, *index: Any) -> NoReturn:
+        raise TypeError(
+            "a rule's arrays cannot be indexed, except to add an axis, as in x[:, None]; use np.where to treat "
+            "some elements differently"
         )
 
-    def __getitem__(self, *index: Any) -> NoReturn:
-        raise TypeError("a rule's arrays cannot be indexed; use np.where to treat some elements differently")
-
-    __setitem__ = __getitem__
+    def __len__(self) -> int:
+        return len(functions.hollow(self))
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -136,63 +242,10 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             "lr or t; use np.where, np.maximum or np.minimum"
         )
 
-    def __float__(self) -> NoReturn:
+    def __float__(self, *digits: Any) -> NoReturn:
         raise TypeError("this value changes from update to update; use NumPy's functions on it, such as np.sqrt")
 
-    __index__ = __float__
+    __index__ = __round__ = __float__
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         raise TypeError("a rule's arrays hold no data yet; use arithmetic and NumPy's functions on them")
-
-
-def _divide(tape: Tape, x: Any, y: Any) -> Symbol:
-    x, y = tape.symbol(x), tape.symbol(y)
-    if x.extent is not None and y.extent is None:
-        return x * (1 / y)  # one division an update, instead of one an element
-    return tape.elementwise("divide", x, y)
-
-
-def _power(tape: Tape, x: Any, p: Any) -> Symbol:
-    if isinstance(p, Symbol) or x.extent is None or abs(p) not in (0.25, 0.5, 1, 1.5, 2, 3, 4):
-        return tape.elementwise("power", x, p)
-    if p < 0:
-        return 1 / x**-p
-    if p % 1:
-        return np.sqrt(x) ** (2 * p)
-    return x.copy() if p == 1 else x * x ** (p - 1)
-
-
-def _clip(tape: Tape, x: Any, low: Any, high: Any) -> Any:
-    x = x if low is None else np.maximum(x, low)
-    return x if high is None else np.minimum(x, high)
-
-
-def _matmul(tape: Tape, x: Any, y: Any) -> Symbol:
-    x, y = tape.symbol(x), tape.symbol(y)
-    if x.ndim != 2 or y.ndim != 2 or x.shape[1] != y.shape[0]:
-        raise TypeError(f"@ needs two matrices that fit, but these have shapes {x.shape} and {y.shape}")
-    return tape.record("matmul", (x.index, y.index), (x.shape[0], y.shape[1]))
-
-
-_DERIVED: dict[str, Callable[..., Any]] = {
-    "divide": _divide,
-    "power": _power,
-    "matmul": _matmul,
-    "positive": lambda tape, x: x.copy(),
-    "square": lambda tape, x: x * x,
-    "reciprocal": lambda tape, x: 1 / x,
-    "floor_divide": lambda tape, x, y: np.floor(tape.elementwise("divide", x, y)),
-    "remainder": lambda tape, x, y: x - y * (x // y),
-    "clip": _clip,
-    "greater": lambda tape, x, y: tape.elementwise("less", y, x),
-    "greater_equal": lambda tape, x, y: tape.elementwise("less_equal", y, x),
-    "not_equal": lambda tape, x, y: ~(x == y),
-    "invert": lambda tape, x: x == 0,
-    "bitwise_and": lambda tape, x, y: np.where(x, y, 0),
-    "bitwise_or": lambda tape, x, y: np.where(x, 1, y),
-    "zeros_like": lambda tape, x: np.where(x, 0, 0),
-    "ones_like": lambda tape, x: np.where(x, 1, 1),
-    "sum": lambda tape, x: x.sum(),
-    "mean": lambda tape, x: x.mean(),
-    "norm": lambda tape, x: np.sqrt((x * x).sum()),
-}

@@ -1,6 +1,6 @@
-"""Turns a rule into a formula, by running its `update` once on stand-ins.
+"""Turns a rule into a formula, by running its `update` on stand-ins.
 
-A backend compiles the formula and never sees the rule. Settings become constants that are kept apart from the
+A back end compiles the formula and never sees the rule. Settings become constants that are kept apart from the
 operations, so one kernel serves every value of them; and a kernel is looked up by its operations, so an edited
 rule can never meet a stale one.
 """
@@ -8,12 +8,15 @@ rule can never meet a stale one.
 import traceback
 from pathlib import Path
 from types import SimpleNamespace
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from downslope.formula.symbols import ANY_SHAPE, NeedsShape, Node, Shape, Tape
+from downslope.formula.symbols import ANY_SHAPE, NOISE_SEED, NeedsShape, Node, Shape, Tape
+from downslope.rules.functions import recording
 from downslope.rules.rule import Rule
+
+_MOST_GUESSES = 20
 
 
 class RuleError(ValueError):
@@ -21,13 +24,24 @@ class RuleError(ValueError):
 
 
 class Formula(NamedTuple):
-    """One update, as operations in order. Its inputs are "w", "g", "lr", "t", and "state.NAME"."""
+    """One update, as operations in order. Its inputs are "w", "g", "lr", "t", "seed", "epsilon" and "state.NAME"."""
 
     nodes: tuple[Node, ...]
     weights: int  # the node that holds the new weights
     slots: tuple[tuple[str, int], ...]  # each state array in use, with the node that holds its new value
-    scalars: tuple[tuple[str, int], ...]
+    scalars: tuple[tuple[str, int], ...]  # likewise each single number, even if the rule calls it a slot
     shape: Shape | None  # None if each element is updated on its own, so that any shape will do
+
+    @property
+    def slot_shapes(self) -> dict[str, Shape]:
+        """The shapes of those slots that are not shaped like the weights."""
+        shapes: dict[str, Any] = {name: self.nodes[node].shape for name, node in self.slots}
+        return {name: shape for name, shape in shapes.items() if shape != self.nodes[self.weights].shape}
+
+    @property
+    def totals(self) -> list[int]:
+        """The nodes that sum over the parameters of a group."""
+        return [index for index, node in enumerate(self.nodes) if node.op == "total"]
 
 
 class _State(SimpleNamespace):
@@ -43,54 +57,81 @@ def trace(rule: Rule, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
         except NeedsShape:
             return _record_twice(rule, shape)
     except Exception as error:
-        raise RuleError(f"The rule {rule.name} cannot be compiled: {error}{_culprit(error, rule)}") from error
+        reason = str(error).replace("Symbol", "array")
+        raise RuleError(f"The rule {rule.name} cannot be compiled: {reason}{_culprit(error, rule)}") from None
 
 
 def _record_twice(rule: Rule, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
-    first = _record(rule, shape)
+    slots = _slot_shapes(rule, shape)
+    first = _record(rule, shape, slots)
     if np.isnan(first[1]).any():
         raise ValueError("it uses a number that is NaN")
-    if first != _record(rule, shape):
-        raise ValueError("its update differs from call to call, as it would with random numbers or a counter")
+    if first != _record(rule, shape, slots):
+        raise ValueError("its update differs from call to call; for random numbers use ds.noise, and to count, t")
     return first
 
 
-def _record(rule: Rule, shape: Shape) -> tuple[Formula, tuple[float, ...]]:
-    tape = Tape()
-    w, g = (tape.record("input", (name,), shape) for name in ("w", "g"))
-    lr, t = (tape.record("input", (name,), None) for name in ("lr", "t"))
-    extents = dict.fromkeys(rule.slots, shape) | dict.fromkeys(rule.scalars)
-    state = _State(**{n: tape.record("input", (f"state.{n}",), e) for n, e in extents.items()})
+def _slot_shapes(rule: Rule, shape: Shape) -> dict[str, Shape]:
+    """Start with each slot as a plain zero, and give it the shape of what is assigned to it until none changes."""
+    shapes = dict.fromkeys(rule.given, shape)
+    for _ in range(_MOST_GUESSES):
+        tape = Tape(any_shape=shape == ANY_SHAPE, guessing=True)
+        state, failed = _state(rule, tape, shapes), False
+        try:
+            _update(rule, tape, shape, state)
+        except NeedsShape:
+            raise
+        except Exception:  # it may only have asked a plain zero for its shape; if not, it will fail again
+            failed = True
+        assigned = {name: tape.symbol(getattr(state, name)).extent for name in rule.slots}
+        found = shapes | {name: extent for name, extent in assigned.items() if extent is not None}
+        if found == shapes:
+            return dict.fromkeys(rule.slots, shape) | shapes if failed else shapes
+        growing, shapes = min(name for name in found if found[name] != shapes.get(name)), found
+    raise TypeError(f"state.{growing} changes its shape from one update to the next")
+
+
+def _state(rule: Rule, tape: Tape, shapes: dict[str, Shape]) -> _State:
+    state = _State()
+    for name in (*rule.slots, *rule.given, *rule.scalars):
+        symbol = vars(state)[name] = tape.input(f"state.{name}", shapes.get(name))
+        symbol.is_slot = name not in rule.scalars
+    return state
+
+
+def _update(rule: Rule, tape: Tape, shape: Shape, state: _State) -> Any:
+    token = recording.set(tape)
+    try:
+        return rule.update(tape.input("w", shape), tape.input("g", shape), state, tape.input("lr"), tape.input("t"))
+    finally:
+        recording.reset(token)
+
+
+def _record(rule: Rule, shape: Shape, shapes: dict[str, Shape]) -> tuple[Formula, tuple[float, ...]]:
+    tape = Tape(any_shape=shape == ANY_SHAPE)
+    state = _state(rule, tape, shapes)
     before = {name: symbol.index for name, symbol in vars(state).items()}
 
-    result = rule.update(w, g, state, lr, t)
+    result = _update(rule, tape, shape, state)
 
     if getattr(result, "extent", None) != shape:
         raise TypeError("update must return the new weights, in the shape of w")
-    if undeclared := vars(state).keys() - extents.keys():
+    if undeclared := vars(state).keys() - before.keys():
         raise TypeError(f"state.{min(undeclared)} is assigned, but is not named in slots or scalars")
-    after = {name: tape.symbol(value).index for name, value in vars(state).items()}
-    read = {arg for node in tape.nodes if node.op != "constant" for arg in node.args}
-    for name in extents:
-        if after[name] == before[name] and before[name] in read:
+    read = {operand for node in tape.nodes for operand in node.operands}
+    slots, scalars = [], []
+    for name, value in vars(state).items():
+        symbol = tape.broadcast(value, shapes[name]) if name in shapes else tape.symbol(value)
+        if symbol.extent != shapes.get(name):
+            raise TypeError(f"state.{name} is assigned an array that does not fit it; only slots can hold arrays")
+        if symbol.index != before[name] or name in rule.given:
+            (slots if name in shapes else scalars).append((name, symbol.index))
+        elif symbol.index in read:
             raise TypeError(f"state.{name} is read but never assigned, so it would stay zero")
-        if tape.nodes[after[name]].shape not in (None, extents[name]):
-            raise TypeError(f"state.{name} is assigned an array that does not fit it")
-        if name in rule.scalars and _reads_arrays(tape, after[name]):
-            raise TypeError(f"state.{name} is a scalar, which may depend only on settings, lr, t and scalars")
-    slots, scalars = (
-        tuple((name, after[name]) for name in names if after[name] != before[name])
-        for names in (rule.slots, rule.scalars)
-    )
-    formula = Formula(tuple(tape.nodes), result.index, slots, scalars, None if shape == ANY_SHAPE else shape)
+    if tape.seed is not None:
+        scalars.append((NOISE_SEED, tape.seed.index))
+    formula = Formula(tuple(tape.nodes), result.index, tuple(slots), tuple(scalars), None if tape.any_shape else shape)
     return formula, tuple(tape.constants)
-
-
-def _reads_arrays(tape: Tape, index: int) -> bool:
-    node = tape.nodes[index]
-    if node.shape is not None:
-        return True
-    return node.op not in ("input", "constant") and any(_reads_arrays(tape, arg) for arg in node.args)
 
 
 def _culprit(error: Exception, rule: Rule) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from downslope.kernels.products.rows import scrambled
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.pointers import Pointer, address, address_of, struct
-from downslope.kernels.updates.updater import Update, update
+from downslope.kernels.updates.job import Update, update
 from downslope.network.backprop import Pass, run_slice
 from downslope.network.data import checked_indices
 from downslope.network.run import Place, Run

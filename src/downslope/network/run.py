@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros, struct
-from downslope.kernels.updates.updater import GRADIENT
+from downslope.kernels.updates.job import GRADIENT
 from downslope.network.workspace import Architecture
 from downslope.rules import Rule
 from downslope.schedules import with_epoch_length

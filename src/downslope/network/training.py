@@ -58,7 +58,7 @@ def train(
         X: a 2-D array, which may be memory-mapped, or a SciPy sparse matrix.
         y: labels or values, as the network's loss takes them.
         batch_size: None for full batch. A short last batch is kept.
-        seed: for shuffling and dropout.
+        seed: for shuffling, dropout and a rule's noise.
         threads: None takes as many as help. The result is the same for any number.
         order: a function from the epoch (from 0) to its order of rows, in place of shuffling.
         rows: the numbers of the rows to train on, which saves copying them.
@@ -83,7 +83,6 @@ def train(
     if not isinstance(net, Network):
         raise TypeError(f"train takes a Network first, got {type(net).__name__}.")
     require(Whole, epochs=epochs)
-    require(Whole | None, seed=seed)
     require(Count | None, batch_size=batch_size, patience=patience)
     require(Fraction, dropout=dropout, input_dropout=input_dropout)
     require(NonNegative, min_delta=min_delta)
@@ -95,7 +94,7 @@ def train(
     held_out = None if validation is None else examples_for(net, *validation, role="validation ")
     batch_size = min(batch_size or data.rows, data.rows)
 
-    options = Options(groups, clip_value, clip_norm, average, plateau, l2)
+    options = Options(groups, clip_value, clip_norm, average, plateau, l2, seed)
 
     with run_of(net, rule, options, restore_best) as run:
         workspace = Workspace(run.architecture, run.weights, data, threads, run.gradient, batch_size)

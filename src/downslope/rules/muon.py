@@ -1,10 +1,10 @@
-"""Muon, which updates a whole matrix at a time."""
+"""Muon and NorMuon, which orthogonalise the update of each matrix."""
 
 from typing import Annotated
 
 import numpy as np
 
-from downslope.rules.adam import AdamW
+from downslope.rules.matrix import MatrixRule, as_matrix
 from downslope.rules.rule import Array, Rule, Scalar, State, decayed
 from downslope.settings import Check, Count, Flag, Fraction, NonNegative, Rate
 
@@ -14,9 +14,10 @@ _Quintic = Annotated[
 _Scaling = Annotated[
     str | None, Check("'original' or 'match_rms_adamw'", lambda x: x in (None, "original", "match_rms_adamw"))
 ]
+_STEPS_AT_ONCE = 3  # each multiplies the rounding errors of X Xᵀ by up to a², so it is then worked out afresh
 
 
-class Muon(Rule):
+class Muon(MatrixRule):
     """Momentum, orthogonalised so that a matrix moves equally far in every direction.
 
         b ← μ b + (1 - μ) g
@@ -25,7 +26,8 @@ class Muon(Rule):
         w ← (1 - lr λ) w - lr s X
 
     Matrices are laid out (in, out). s is √max(1, out / in), or 0.2 √max(in, out) with
-    `adjust_lr_fn="match_rms_adamw"`. Other arrays go to `AdamW`, with the same rate and decay.
+    `adjust_lr_fn="match_rms_adamw"`. Other arrays go to `AdamW`, with the same rate and decay. With `flatten`,
+    which a torch module turns on, a convolution's kernel counts as a matrix.
 
     Jordan et al. (2024), "Muon: An optimizer for hidden layers in neural networks". These are torch's
     equations, in the array's precision where torch uses bfloat16. optax also corrects b for bias.
@@ -39,34 +41,82 @@ class Muon(Rule):
     eps: NonNegative = 1e-7
     ns_steps: Count = 5
     adjust_lr_fn: _Scaling = None
+    flatten: Flag = False
 
     slots = ("momentum_buffer",)
     decoupled = True
     typical_lr = 1e-2
 
-    def for_shape(self, shape: tuple[int, ...]) -> Rule:
-        return self if len(shape) == 2 else self.auxiliary()
-
-    def auxiliary(self) -> Rule:
-        return AdamW(self.lr, weight_decay=self.weight_decay)
+    def for_hidden_layers(self) -> Rule:
+        return self.replace(flatten=True)
 
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
-        mu = self.momentum
         w, g = decayed(self, w, g, lr)
-        b = state.momentum_buffer = mu * state.momentum_buffer + (1 - mu) * g
-        x = mu * b + (1 - mu) * g if self.nesterov else b
-
-        inputs, outputs = w.shape
-        x = self._orthogonalised(x) if inputs <= outputs else self._orthogonalised(x.T).T
+        x = _orthogonal_momentum(self, g, state, self.eps)
+        inputs, outputs = x.shape
         if self.adjust_lr_fn == "match_rms_adamw":
-            return w - lr * 0.2 * max(inputs, outputs) ** 0.5 * x
-        return w - lr * max(1, outputs / inputs) ** 0.5 * x
+            return w - lr * 0.2 * max(inputs, outputs) ** 0.5 * x.reshape(w.shape)
+        return w - lr * max(1, outputs / inputs) ** 0.5 * x.reshape(w.shape)
 
-    def _orthogonalised(self, x: Array) -> Array:
-        """Push the singular values of a wide matrix towards 1 by Newton-Schulz iteration."""
-        a, b, c = self.ns_coefficients
-        x = x / np.maximum(np.linalg.norm(x), self.eps)
-        for _ in range(self.ns_steps):
-            gram = x @ x.T
-            x = a * x + (b * gram + c * (gram @ gram)) @ x
-        return x
+
+class NorMuon(MatrixRule):
+    """Muon that also evens out how far each neuron moves, by a running mean of its squared updates.
+
+        X as in Muon
+        v ← β₂ v + (1 - β₂) mean(X²)      one for each output, over its inputs
+        X̂ = X / (√v + ε)
+        w ← (1 - lr λ) w - 0.2 lr X̂ / rms(X̂)
+
+    Li et al. (2025), arXiv:2510.05491, whose algorithm is this with `nesterov=False`; their code looks ahead.
+    The update is as large as AdamW's, which takes the other arrays at the same rate. As in pytorch_optimizer
+    with `update_scale="match_rms"`, but in the array's precision.
+    """
+
+    lr: Rate = 1e-3
+    weight_decay: NonNegative = 0.1
+    momentum: Fraction = 0.95
+    beta2: Fraction = 0.95
+    nesterov: Flag = True
+    ns_coefficients: _Quintic = (3.4445, -4.775, 2.0315)
+    eps: NonNegative = 1e-10
+    ns_steps: Count = 5
+    flatten: Flag = True
+
+    slots = ("momentum_buffer", "second_momentum_buffer")
+    decoupled = True
+    typical_lr = 1e-2
+
+    def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
+        w, g = decayed(self, w, g, lr)
+        x = _orthogonal_momentum(self, g, state, Muon.eps)
+        squares = np.mean(x**2, axis=0, keepdims=True)
+        v = state.second_momentum_buffer = self.beta2 * state.second_momentum_buffer + (1 - self.beta2) * squares
+        evening = 1 / (np.sqrt(v) + self.eps)
+        rms = np.sqrt(np.mean(squares * evening * evening))
+        return w - (0.2 * lr / (rms + self.eps) * evening * x).reshape(w.shape)
+
+
+def _orthogonal_momentum(rule: Muon | NorMuon, g: Array, state: State, least_norm: float) -> Array:
+    mu = rule.momentum
+    b = state.momentum_buffer = mu * state.momentum_buffer + (1 - mu) * g
+    x = as_matrix(mu * b + (1 - mu) * g if rule.nesterov else b)
+    x = x / np.maximum(np.linalg.norm(x), least_norm)
+    for done in range(0, rule.ns_steps, _STEPS_AT_ONCE):
+        x = _newton_schulz(x, min(_STEPS_AT_ONCE, rule.ns_steps - done), *rule.ns_coefficients)
+    return x
+
+
+def _newton_schulz(x: Array, steps: int, a: float, b: float, c: float) -> Array:
+    """Push the singular values towards 1.
+
+    Each step multiplies X by a polynomial in X Xᵀ. So several can be taken on that small, symmetric matrix alone,
+    and their product applied once.
+    """
+    is_wide = x.shape[0] <= x.shape[1]
+    gram = x @ x.T if is_wide else x.T @ x
+    product = None
+    for _ in range(steps):
+        factor = a * np.identity(len(gram), like=gram) + b * gram + c * (gram @ gram)
+        product = factor if product is None else product @ factor
+        gram = factor @ gram @ factor
+    return product @ x if is_wide else x @ product

@@ -26,10 +26,11 @@ class Rule(Settings):
                 return w - lr * np.sign(state.m)
 
     Class attributes:
-        slots: names of the state arrays, each shaped like the weights. All state starts at zero.
+        slots: names of the state arrays. Each starts at zero, and takes the shape of what is assigned to it.
         scalars: names of single numbers kept between updates.
         scheduled: False if the rule does best at a constant rate.
         decoupled: True if its `weight_decay` shrinks the weights directly, rather than through the gradient.
+        oriented: False if it need not tell inputs from outputs. It then sees torch's tensors as they are stored.
         typical_lr: a rate that suits networks, where a search starts. Without it, `lr` is used.
     """
 
@@ -42,13 +43,16 @@ class Rule(Settings):
         @property
         def scalars(self) -> tuple[str, ...]: ...
         @property
+        def given(self) -> tuple[str, ...]: ...  # slots shaped like the weights, which the optimizer fills in
+        @property
         def decoupled(self) -> bool: ...
 
     else:
-        slots = scalars = ()
+        slots = scalars = given = ()
         decoupled = False
 
     scheduled: ClassVar[bool] = True
+    oriented: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         # A new default written without an annotation would be silently overridden by the inherited field.

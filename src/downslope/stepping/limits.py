@@ -39,6 +39,10 @@ class Fence:
     high: float | str
     holds: bool
 
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return tuple(side for side in (self.low, self.high) if isinstance(side, str))
+
     def inside(self, w: Array, state: State) -> Array:
         """Return the nearest weights within the limits."""
         low, high = self._sides(state)
@@ -49,12 +53,6 @@ class Fence:
         """Return where a weight is on a bound, and downhill lies beyond it."""
         low, high = self._sides(state)
         return np.where(g > 0, w <= low, np.where(g < 0, w >= high, False))
-
-    def keep_slots(self, w: Array, state: State) -> None:
-        """Assign each slot what it holds, since only an assignment gives it the shape of the weights."""
-        for side in (self.low, self.high):
-            if isinstance(side, str):
-                setattr(state, side, np.where(w < w, w, getattr(state, side)))
 
     def _sides(self, state: State) -> list[Array]:
         return [getattr(state, side) if isinstance(side, str) else side for side in (self.low, self.high)]

@@ -1,6 +1,7 @@
 """What may be asked for around any rule: groups, clipping, averaging, and lowering the rate on a plateau."""
 
 import math
+import secrets
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from downslope.rules import Rule
 from downslope.rules.rule import Array, Scalar, State, has_evaluation_weights
 from downslope.settings import Factor, Fraction, NonNegative, Positive, Settings, Whole
-from downslope.stepping.limits import BOUND_SLOTS, Fence
+from downslope.stepping.limits import Fence
 
 Groups = Mapping[str, Rule | Mapping[str, Any]]
 
@@ -58,6 +59,7 @@ class Options(Settings):
     average: Fraction | None = None
     plateau: Plateau | None = None
     l2: NonNegative = 0.0
+    seed: Whole | None = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,6 +81,11 @@ class Options(Settings):
             chosen |= {name: len(rules) for name in matches if not chosen[name]}
             rules.append(change if isinstance(change, Rule) else rule.replace(**change))
         return rules, list(chosen.values())
+
+    def seed_for(self, group: int, position: int) -> int:
+        """Return the seed of one parameter's noise, small enough for a float64 to hold."""
+        seed = secrets.randbits(53) if self.seed is None else self.seed
+        return (seed * 0x9E3779B97F4A7C15 + (group << 32) + position) % 2**53
 
     def extend(self, rule: Rule, shape: tuple[int, ...], storage: str, maximize: bool = False) -> "Extended":
         """Return the rule for weights of this shape and dtype, with the elementwise options folded in."""
@@ -109,7 +116,11 @@ class Extended(Rule):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return (*self.rule.slots, "moving_average", "master_weights", *BOUND_SLOTS)
+        return (*self.rule.slots, "moving_average", "master_weights")
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        return self.fence.slots if self.fence else ()
 
     @property
     def scalars(self) -> tuple[str, ...]:
@@ -153,9 +164,7 @@ class Extended(Rule):
             w = np.where(held, w, self.rule.update(w, np.where(held, 0.0, g), state, lr, t))
         else:
             w = self.rule.update(w, g, state, lr, t)
-        w = self.rule.confined(w, state, lambda point: fence.inside(point, state))
-        fence.keep_slots(w, state)
-        return w
+        return self.rule.confined(w, state, lambda point: fence.inside(point, state))
 
     def _unrounded(self, w: Array, state: State) -> Array:
         """A master weight that does not round to its weight is new, or the user has since written to the weight."""

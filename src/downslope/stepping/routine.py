@@ -29,7 +29,7 @@ class Routine(NamedTuple):
 
     def slot_shapes(self, shape: Shape) -> dict[str, Shape]:
         """The slots of weights of this shape, in the order that an updater takes them."""
-        return {name: shape for name, _ in self.formula.slots}
+        return {name: shape for name, _ in self.formula.slots} | self.formula.slot_shapes
 
     def mismatch(self, shape: Shape, saved: Mapping[str, Any], optional: tuple[str, ...] = ()) -> str | None:
         """Say why some saved slots and scalars are not those of such weights. `optional` ones may come or go."""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
-from downslope.kernels.updates.updater import SLOTS, WEIGHTS, Part, Updater
+from downslope.kernels.updates.job import SLOTS, WEIGHTS
+from downslope.kernels.updates.updater import Part, Updater
 from downslope.rules import Rule
 from downslope.rules.rule import has_evaluation_weights
 from downslope.schedules import with_epoch_length
@@ -90,7 +91,8 @@ class Stepper:
                 fence = limits[name].fence(holds=routine.formula.shape is not None)
                 routine = known.of(routine.rule.replace(fence=fence), array.shape)
             routines.append(routine)
-            parts.append(Part(routine.formula, routine.constants, array.dtype.name, array.size, group))
+            seed = options.seed_for(group, len(parts))
+            parts.append(Part(routine.formula, routine.constants, array.dtype.name, array.size, group, seed))
         self.parts, self.updater = parts, Updater(parts, threads)
         self.updater.job.clip_norm = options.clip_norm or 0
 

@@ -39,6 +39,7 @@ class Optimizer(Modes, private.TakesScaling, torch.optim.Optimizer):
         clip_norm: scale all gradients together, so that their norm is at most this.
         clip_value: then limit each element to this size.
         average: keep a moving average of the weights with this decay, for `eval`.
+        seed: for a rule that draws noise. None gives new noise each time.
         maximize: climb instead of descending.
         foreach, fused: hints, which change nothing: the fastest way is always taken.
         capturable, differentiable: refused if true.
@@ -58,6 +59,7 @@ class Optimizer(Modes, private.TakesScaling, torch.optim.Optimizer):
         clip_norm: float | None = None,
         clip_value: float | None = None,
         average: float | None = None,
+        seed: int | None = 0,
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
@@ -68,7 +70,7 @@ class Optimizer(Modes, private.TakesScaling, torch.optim.Optimizer):
         require_rule(rule)
         self.rule = rule if lr is None else rule.replace(lr=plain(lr))
         self.error_if_nonfinite = error_if_nonfinite
-        self._options = Options(clip_norm=clip_norm, clip_value=clip_value, average=average)
+        self._options = Options(clip_norm=clip_norm, clip_value=clip_value, average=average, seed=seed)
         self._turn = threading.RLock()  # a step releases the GIL while kernels hold the gradients' addresses
         self._start_afresh()
         hints = {"foreach": foreach, "fused": fused, "capturable": capturable, "differentiable": differentiable}

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from downslope.formula.lowering import lower
 from downslope.formula.symbols import Shape
 from downslope.stepping.routine import Routine
 from downslope.torch import shards
-from downslope.torch.backends.program import program_of
 from downslope.torch.running.memory import same_layout
 
 States = dict[Any, Any]
@@ -28,7 +28,7 @@ def storage_of(dtype: torch.dtype) -> str:
 def state_names(routine: Routine) -> list[str]:
     """What a routine keeps. Plain gradient descent keeps nothing, not even a count."""
     formula = routine.formula
-    counts = any(formula.nodes[index].args == ("t",) for index in program_of(formula).host)
+    counts = any(formula.nodes[index].args == ("t",) for index in lower(formula).guards)
     if counts or formula.slots or formula.scalars:
         return [*routine.clock_names, *(name for name, _ in formula.slots)]
     return []

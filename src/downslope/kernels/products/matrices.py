@@ -6,8 +6,9 @@ runs in order, so a result does not depend on how the work is cut up.
 """
 
 from downslope.kernels.products.tiles import strip, strip_of_columns, strip_over_panels, transpose_square
+from downslope.kernels.products.whole import even_block
 from downslope.kernels.runtime.compiling import compiled
-from downslope.kernels.runtime.lanes import as_panel, gathered, width
+from downslope.kernels.runtime.lanes import width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, reals
 
 _PANEL_DEPTH = 256  # this much of a panel stays in the first-level cache
@@ -19,7 +20,7 @@ def times(
     out: Pointer[Lanes], matrix: Pointer[Real], rows: int, columns: int, panel: Pointer[Lanes], count: int
 ) -> None:
     """out = matrix @ panel, for at least the first `count` lanes."""
-    lanes, block = width(panel), _even_block(columns, _PANEL_DEPTH)
+    lanes, block = width(panel), even_block(columns, _PANEL_DEPTH)
     for k in range(0, columns, block):
         depth = min(block, columns - k)
         strip(reals(out), lanes, rows, _used(lanes, count), matrix + k, columns, 1, reals(panel + k), depth, k)
@@ -36,7 +37,7 @@ def transposed_times(
     wanted_next: Pointer[Lanes],
 ) -> None:
     """out = matrixᵀ @ panel, for at least the first `count` lanes. Meanwhile it fetches as much of `wanted_next`."""
-    lanes, block = width(panel), _even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
+    lanes, block = width(panel), even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
     for k in range(0, rows, block):
         left, right, depth = matrix + k * columns, reals(panel + k), min(block, rows - k)
         used = _used(lanes, count)
@@ -81,54 +82,6 @@ def turn(turned: Pointer[Lanes], panel: Pointer[Lanes], units: int, count: int) 
             transpose_square(reals(square + lane) + unit % lanes, lanes, reals(panel + unit) + lane, lanes)
 
 
-def matmul(
-    out: Pointer[Real],
-    left: Pointer[Real],
-    right: Pointer[Real],
-    rows: int,
-    depth: int,
-    columns: int,
-    spare: Pointer[Real],
-    symmetric: int,
-) -> None:
-    """out = left @ right, for whole matrices. `spare` has room for a panel of `depth` vectors.
-
-    If the result is known to be `symmetric`, what lies below the diagonal blocks is copied from above them.
-    """
-    panel = as_panel(spare)
-    for j in range(0, columns, width(panel)):
-        used = min(width(panel), columns - j)
-        for k in range(depth):
-            panel[k] = gathered(panel, right + (k * columns + j), used)
-        strip(out + j, columns, j + used if symmetric else rows, used, left, depth, 1, spare, depth, 0)
-        if symmetric:
-            _transpose(out + j * columns, columns, out + j, columns, j, used)
-
-
-def transpose(out: Pointer[Real], matrix: Pointer[Real], rows: int, columns: int) -> None:
-    """out = matrixᵀ"""
-    _transpose(out, rows, matrix, columns, rows, columns)
-
-
-@compiled
-def _transpose(
-    out: Pointer[Real], out_stride: int, matrix: Pointer[Real], stride: int, rows: int, columns: int
-) -> None:
-    side = width(as_panel(out)) // 2
-    whole_rows, whole_columns = rows - rows % side, columns - columns % side
-    for i in range(0, whole_rows, side):
-        for j in range(0, whole_columns, side):
-            transpose_square(out + (j * out_stride + i), out_stride, matrix + (i * stride + j), stride)
-    for i in range(rows):
-        for j in range(whole_columns if i < whole_rows else 0, columns):
-            out[j * out_stride + i] = matrix[i * stride + j]
-
-
 @compiled
 def _used(lanes: int, count: int) -> int:
     return lanes if 2 * count > lanes else lanes // 2
-
-
-@compiled
-def _even_block(length: int, most: int) -> int:
-    return length if length <= most else -(-length // -(-length // most))

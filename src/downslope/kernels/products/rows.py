@@ -12,7 +12,7 @@ from downslope.kernels.products.tiles import transpose_rows
 from downslope.kernels.runtime.compiling import compiled, machine_code
 from downslope.kernels.runtime.lanes import filled, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, address_of, call, reals, returning, struct
-from downslope.kernels.runtime.vector_ir import INT, Value
+from downslope.kernels.runtime.vector_ir import INT, Value, scramble
 
 
 @struct
@@ -85,13 +85,7 @@ def _read_sparse(
             out[indices[entry] * lanes + lane] += data[entry]
 
 
-@returning(types.int64)
-def scrambled(b: ir.IRBuilder, key: Value, number: Value) -> Value:
-    """A hash of two integers, after SplitMix64."""
-    x = b.add(key, b.mul(b.add(number, INT(1)), INT(0x9E3779B97F4A7C15)))
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        x = b.mul(b.xor(x, b.lshr(x, INT(shift))), INT(factor))
-    return b.xor(x, b.lshr(x, INT(31)))
+scrambled = returning(types.int64)(scramble)
 
 
 @compiled

@@ -66,6 +66,14 @@ def struct(cls: S) -> S:
     return cls
 
 
+@struct
+class Place(ctypes.Structure):
+    """An address that is not known yet: a position in a table of addresses, and an offset from there in bytes."""
+
+    base: int
+    offset: int
+
+
 def numba_type(kind: Any, precision: np.dtype) -> types.Type:
     """Translate an annotation. A struct is always handled by reference."""
     if kind is Real:
@@ -157,13 +165,19 @@ def address(b: ir.IRBuilder, pointer: Any) -> Any:
 
 
 def pointer_to(item: Any) -> Any:
-    """Return a compiled function from an address to a `Pointer` to integers, or to this struct."""
+    """Return a compiled function from an address to a `Pointer` to this kind of number or struct."""
     kind = numba_type(item, np.dtype(np.float64))
     stored = default_manager[PointerType(kind)].get_value_type()
     return returning(PointerType(kind))(lambda b, where: b.inttoptr(where, stored))
 
 
-words_at = pointer_to(int)
+words_at, floats_at = pointer_to(int), pointer_to(float)
+
+
+@primitive(lambda like, where: like)
+def like_at(b: ir.IRBuilder, like: Any, where: Any) -> Any:
+    """A pointer of the same type as another, to an address."""
+    return b.inttoptr(where, like.type)
 
 
 @primitive(lambda pointer: PointerType(pointer.item.real))

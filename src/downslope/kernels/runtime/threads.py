@@ -82,7 +82,6 @@ def _hire(team: Team) -> None:
     if len(_helpers) + 1 >= team.shares:
         return
     serve = entry_point(_serve)
-    new_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
     with _hiring:
         while len(_helpers) + 1 < team.shares:
             seat = _seats[(len(_helpers) + 1) * _SEAT :]
@@ -116,7 +115,7 @@ def together(team: Team, function: int, job: Any) -> None:
             seat[_FUNCTION], seat[_JOB], seat[_SHARE], seat[_SHARES] = function, address(job), share, shares
             _publish(seat + _STATE, _POSTED)
             if _observe(seat + _ASLEEP) and _swap(seat + _ASLEEP, 1, 0):
-                _release_lock(seat[_ALARM])
+                release_lock(seat[_ALARM])
         call(function, job, 0, shares)
         for share in range(1, shares):
             _take(seats + share * _SEAT)
@@ -146,13 +145,13 @@ def _take(seat: Pointer[int]) -> bool:
 def _serve(seat: Pointer[int]) -> int:
     """A helper's whole life. It sleeps on one of CPython's portable locks, which need no GIL."""
     flush_subnormals()
-    _acquire_lock(seat[_ALARM], 1)
+    acquire_lock(seat[_ALARM], 1)
     while True:
         waited = 0
         while waited < _PATIENCE:
             waited = 0 if _take(seat) else _wait(waited)
         _publish(seat + _ASLEEP, 1)
-        _acquire_lock(seat[_ALARM], 1)
+        acquire_lock(seat[_ALARM], 1)
     return 0
 
 
@@ -166,8 +165,9 @@ def _wait(waited: int) -> int:
 
 
 _yield = external("SwitchToThread" if sys.platform == "win32" else "sched_yield", types.intc)
-_acquire_lock = external("PyThread_acquire_lock", types.intc, types.int64, types.intc)
-_release_lock = external("PyThread_release_lock", types.void, types.int64)
+new_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
+acquire_lock = external("PyThread_acquire_lock", types.intc, types.int64, types.intc)
+release_lock = external("PyThread_release_lock", types.void, types.int64)
 
 
 @returning(types.int64)

@@ -13,6 +13,8 @@ INT = ir.IntType(64)
 INT32 = ir.IntType(32)
 DOUBLE = ir.DoubleType()
 LINE = 64  # bytes in a cache line
+SPLITMIX_STEP = 0x9E3779B97F4A7C15
+SPLITMIX_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 
 
 def element(kind: ir.Type) -> ir.Type:
@@ -105,12 +107,24 @@ def first(b: ir.IRBuilder, wanted: Value, count: int) -> Value:
     return b.icmp_signed("<", indices(range(count)), splat(b, b.trunc(wanted, INT32), count))
 
 
-def total(b: ir.IRBuilder, vector: Value) -> Value:
-    """Add up the elements of a vector, by halves."""
+def folded(b: ir.IRBuilder, vector: Value, operation: Callable[..., Value]) -> Value:
+    """Join the elements of a vector by halves, into a vector of one."""
     while (count := vector.type.count) > 1:
         halves = (indices(range(start, start + count // 2)) for start in (0, count // 2))
-        vector = b.fadd(*(b.shuffle_vector(vector, vector, half) for half in halves))
-    return b.extract_element(vector, INT32(0))
+        vector = operation(b, *(b.shuffle_vector(vector, vector, half) for half in halves))
+    return vector
+
+
+def total(b: ir.IRBuilder, vector: Value) -> Value:
+    return b.extract_element(folded(b, vector, ir.IRBuilder.fadd), INT32(0))
+
+
+def scramble(b: ir.IRBuilder, key: Value, number: Value) -> Value:
+    """A hash of two 64-bit integers, or of vectors of them, after SplitMix64."""
+    x = b.add(key, b.mul(b.add(number, constant(key.type, 1)), constant(key.type, SPLITMIX_STEP)))
+    for shift, factor in SPLITMIX_ROUNDS:
+        x = b.mul(b.xor(x, b.lshr(x, constant(x.type, shift))), constant(x.type, factor))
+    return x
 
 
 def loop(
@@ -179,13 +193,14 @@ def _exp(b: ir.IRBuilder, x: Value) -> Value:
     return b.fmul(series, b.bitcast(b.shl(b.bitcast(shifted, bits), constant(bits, mantissa)), x.type))
 
 
-# The operations of `rules.symbols.ELEMENTWISE`. None is fused or reordered, so a vector and its tail round alike.
+# The operations of `formula.symbols.ELEMENTWISE`. None is fused or reordered, so a vector and its tail round alike.
 OPERATIONS: dict[str, Callable[..., Value]] = {
     "add": ir.IRBuilder.fadd,
     "subtract": ir.IRBuilder.fsub,
     "multiply": ir.IRBuilder.fmul,
     "divide": ir.IRBuilder.fdiv,
     "negative": ir.IRBuilder.fneg,
+    "positive": lambda b, x: x,
     "power": _intrinsic("pow"),
     "absolute": _intrinsic("fabs"),
     "sign": _sign,

@@ -18,9 +18,10 @@ import numpy as np
 from downslope.formula.tracing import Formula
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.pointers import Pointer, address_of, copy_bytes, struct
+from downslope.kernels.updates.job import Update, apply, measure
 from downslope.kernels.updates.ranges import Operation, Range, RangeProgram, work_out
 from downslope.kernels.updates.spans import EVERYTHING, SLOTS_ONLY, WEIGHTS_ONLY, Spans, SpanTable, copy, survey, widen
-from downslope.kernels.updates.updater import Part, Update, Updater, apply, measure
+from downslope.kernels.updates.updater import Part, Updater
 
 DONE, BAD_GRADIENT, OVERFLOW = range(3)
 
@@ -70,7 +71,7 @@ class GuardedUpdater:
         alike = defaultdict(list)
         if all(part.formula.shape is None for part in parts):
             for index, part in enumerate(parts):
-                alike[part._replace(size=0)].append(index)
+                alike[part._replace(size=0, seed=0)].append(index)
         first_spans = np.cumsum([0, *map(len, arrays)])
         self._alive: list[object] = []
         self._slot_ranges: list[np.ndarray] = []

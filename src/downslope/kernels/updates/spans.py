@@ -14,8 +14,8 @@ from downslope.kernels.runtime.host import REGISTER_BYTES
 from downslope.kernels.runtime.pointers import Pointer, address_of, copy_bytes, returning, struct
 from downslope.kernels.runtime.threads import portion
 from downslope.kernels.runtime.vector_ir import DOUBLE, INT, Value
+from downslope.kernels.updates.job import Update, share_out
 from downslope.kernels.updates.ranges import Range
-from downslope.kernels.updates.updater import Update, share_out
 
 # Which arrays a pass is over.
 WEIGHTS_ONLY, SLOTS_ONLY, EVERYTHING = 1, 2, 3

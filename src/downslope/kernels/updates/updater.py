@@ -1,24 +1,19 @@
-"""One update of many arrays, in compiled code: measure the gradients, clip them, step, and count."""
+"""Sets up the tables and the memory for an update of many arrays."""
 
-import ctypes
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from downslope.formula.tracing import Formula
-from downslope.kernels.runtime.compiling import compiled, entry_point, machine_code
-from downslope.kernels.runtime.pointers import Pointer, address, address_of, aligned_zeros, call, struct
-from downslope.kernels.runtime.threads import Team, flush_subnormals, portion, set_mode, team_for, together
+from downslope.formula.tracing import Formula, RuleError
+from downslope.kernels.runtime.compiling import entry_point, machine_code
+from downslope.kernels.runtime.pointers import ALIGNMENT, address_of, aligned_zeros
+from downslope.kernels.runtime.threads import Team, team_for
+from downslope.kernels.updates import job as compiled
+from downslope.kernels.updates.job import COST_PER_THREAD, NORM_BLOCK, SLOTS, Entry, Update
+from downslope.kernels.updates.memory import NUMBER_BYTES, precision_of
 from downslope.kernels.updates.rule_code import RuleCode, rule_code
-
-# The columns of `Updater.arrays`. The slots follow, in the formula's order.
-WEIGHTS, GRADIENT, SLOTS = range(3)
-
-_BLOCK = 4096  # norms are taken over fixed blocks, so that they do not depend on the number of threads
-_GRAIN = 32  # threads part on a cache line
-_COST_PER_THREAD = 12_000  # less work than this does not repay waking a thread
+from downslope.kernels.updates.stages import ARRAYS, CONSTANTS, FRAME_NUMBERS
 
 
 class Part(NamedTuple):
@@ -28,49 +23,24 @@ class Part(NamedTuple):
     constants: tuple[float, ...]
     storage: str  # the dtype of its weights and gradient
     size: int
-    group: int  # which rate it takes
+    group: int  # which rate it takes, and which totals
+    seed: int = 0  # of its noise, below 2⁵³
+
+    @property
+    def epsilon(self) -> float:
+        return float(np.finfo(precision_of(self.storage)).eps)
 
 
-@struct
-class _Entry(ctypes.Structure):
-    apply: int
-    advance: int
-    measure: int
-    constants: Pointer[float]
-    clock: Pointer[float]
-    arrays: Pointer[int]
-    size: int
-    group: int
-    whole: int  # whether it must be updated in one piece
-    cost: int
-    cost_before: int
-    first_block: int
-    shrink: float  # scales a gradient so that its squares cannot overflow
-
-
-@struct
-class Update(ctypes.Structure):
-    team: Team
-    parallel_for: int  # if not 0, another library's threads do the team's shares: see `Updater.borrow_threads`
-    borrowed_shares: int
-    borrowed_for: int  # the function that they are running
-    borrowed_context: int
-    measure_share: int
-    apply_share: int
-    entries: Pointer[_Entry]
-    count: int
-    cost: int
-    scratch: int
-    scratch_size: int
-    norms: Pointer[float]
-    blocks: int
-    rates: Pointer[float]  # a row for each update from `rates_from`, `rates_stride` apart; a column for each group
-    rates_from: int
-    rates_stride: int
-    clip_norm: float  # 0 for no clipping
-    scale: float  # multiplies every gradient
-    norm: float  # of the last gradients, if they were checked or clipped
-    steps: int
+def require_matching_totals(parts: Sequence[Part]) -> None:
+    """Totals are matched by their order, so a rule must ask for the same ones for all shapes, or for none."""
+    counts: dict[int, int] = {}
+    for part in parts:
+        count = len(part.formula.totals) if part.formula.shape is not None else 0
+        if count and counts.setdefault(part.group, count) != count:
+            raise RuleError(
+                f"The rule calls ds.total {counts[part.group]} times for one parameter and {count} times for "
+                "another. Make the same calls, in the same order, for every shape."
+            )
 
 
 class Updater:
@@ -85,44 +55,76 @@ class Updater:
     """
 
     def __init__(self, parts: Sequence[Part], threads: int | None = None) -> None:
-        codes = [rule_code(part.formula, part.storage) for part in parts]
-        self.arrays = np.zeros((len(parts), SLOTS + max(len(p.formula.slots) for p in parts)), np.int64)
-        self.clocks = np.zeros((len(parts), 1 + max(len(p.formula.scalars) for p in parts)))
-        self.constants = np.zeros((len(parts), max(len(p.constants) for p in parts)))
-        self._entries = (_Entry * len(parts))()
-        self.job = job = Update(count=len(parts), entries=address_of(self._entries), scale=1)
+        require_matching_totals(parts)
+        self._codes = codes = [rule_code(part.formula, part.storage) for part in parts]
+        bases = ARRAYS + SLOTS + max(len(part.formula.slots) for part in parts)
+        table = np.zeros((len(parts), bases - CONSTANTS), np.int64)
+        self.arrays = table[:, ARRAYS - CONSTANTS :]
+        self.clocks = np.zeros((len(parts), 1 + max(len(part.formula.scalars) for part in parts)))
+        self.constants = np.zeros((len(parts), max(len(part.constants) for part in parts)))
+        self._own = aligned_zeros(sum(_aligned(code.memory.own) for code in codes) // NUMBER_BYTES, np.float64)
+        self._entries = (Entry * len(parts))()
+        self.job = job = Update(count=len(parts), entries=address_of(self._entries), bases=bases, scale=1)
+
+        own = self._own
         for index, (part, code) in enumerate(zip(parts, codes, strict=True)):
             self.constants[index, : len(part.constants)] = part.constants
-            self._entries[index] = self._entry(index, part, code)
-            job.cost += part.size * code.cost
-            job.blocks += -(-part.size // _BLOCK)
-        self._norms = np.zeros(job.blocks)
-        job.norms, job.scratch_size = address_of(self._norms), max(code.scratch for code in codes)
-        job.measure_share, job.apply_share = machine_code(_measure_share), machine_code(_apply_share)
-        self.use_rates(np.zeros(1 + max(part.group for part in parts)))
-        self.useful_threads = max(1, job.cost // _COST_PER_THREAD)
+            own[:2] = part.seed, part.epsilon
+            table[index, : ARRAYS - CONSTANTS] = [
+                address_of(row) for row in (self.constants[index], self.clocks[index], own)
+            ]
+            own = own[_aligned(code.memory.own) // NUMBER_BYTES :]
+            self._entries[index] = entry = self._entry(index, part, code)
+            job.size += part.size
+            job.cost += entry.cost
+            job.blocks += -(-part.size // NORM_BLOCK)
+            job.most_totals = max(job.most_totals, entry.totals)
+
+        groups = 1 + max(part.group for part in parts)
+        self._norms, self._sums = np.zeros(job.blocks), np.zeros(groups)
+        job.norms, job.sums = address_of(self._norms), address_of(self._sums)
+        job.measure_share, job.line_share = machine_code(compiled.measure_share), machine_code(compiled.line_share)
+        self.use_rates(np.zeros(groups))
+        self.useful_threads = max(1, job.cost // COST_PER_THREAD)
         self.use_team(team_for(threads, self.useful_threads))
 
-    def _entry(self, index: int, part: Part, code: RuleCode) -> _Entry:
-        return _Entry(
-            apply=code.apply,
+    def _entry(self, index: int, part: Part, code: RuleCode) -> Entry:
+        whole = part.formula.shape is not None
+        return Entry(
+            rounds=address_of(code.rounds),
+            totals=len(code.rounds) - 1,
             advance=code.advance,
             measure=code.measure,
-            constants=address_of(self.constants[index]),
+            measure_words=address_of(code.measure_words),
             clock=address_of(self.clocks[index]),
             arrays=address_of(self.arrays[index]),
             size=part.size,
+            size_before=self.job.size,
             group=part.group,
-            whole=part.formula.shape is not None,
-            cost=code.cost,
-            cost_before=self.job.cost,
+            whole=whole,
+            cost=max(code.cost, 1) if whole else part.size,
             first_block=self.job.blocks,
             shrink=2.0**-600 if part.storage == "float64" else 2.0**-80,
         )
 
     def use_team(self, team: Team) -> None:
-        self._scratch = aligned_zeros(team.shares * self.job.scratch_size, np.uint8)
-        self.job.team, self.job.scratch = team, address_of(self._scratch)
+        """Lay the parts out along the line for this many threads, and give each thread its memory."""
+        job, scratch = self.job, [0, 0]
+        job.team, job.line = team, 0
+        for entry, code in zip(self._entries, self._codes, strict=True):
+            is_unwieldy = team.shares > 1 and 3 * team.shares * entry.cost > job.cost
+            entry.together = entry.whole and is_unwieldy and code.widest >= 2 * COST_PER_THREAD
+            entry.cost_before = job.line
+            job.line += 0 if entry.together else entry.cost
+            scratch[entry.together] = max(scratch[entry.together], code.memory.scratch)
+            if entry.together:
+                job.stage_share = machine_code(compiled.stage_share)
+        job.spare_offset = _aligned((FRAME_NUMBERS + job.bases) * NUMBER_BYTES)
+        job.scratch_offset = job.spare_offset + _aligned(max(code.spare for code in self._codes))
+        job.frame_size = job.scratch_offset + scratch[0]
+        self._frames = aligned_zeros(team.shares * job.frame_size + scratch[1], np.uint8)
+        job.frames = address_of(self._frames)
+        job.common_scratch = job.frames + team.shares * job.frame_size
 
     def borrow_threads(self, parallel_for: int, threads: int) -> None:
         """Run on up to this many of another library's threads, which would otherwise spin in the way of ours.
@@ -130,7 +132,7 @@ class Updater:
         `parallel_for` is the address of a C function `(begin, end, grain, function, context)` that covers the
         range with calls of `function(begin, end, context)`.
         """
-        self.job.parallel_for, self.job.borrowed_shares = parallel_for, machine_code(_borrowed_shares)
+        self.job.parallel_for, self.job.borrowed_shares = parallel_for, machine_code(compiled.borrowed_shares)
         self.use_team(Team(shares=min(threads, self.useful_threads)))
 
     def use_rates(self, rates: np.ndarray) -> None:
@@ -141,106 +143,8 @@ class Updater:
 
     def run(self) -> None:
         """Make one update."""
-        entry_point(update)(address_of(self.job))
+        entry_point(compiled.update)(address_of(self.job))
 
 
-@compiled
-def update(job: Update) -> int:
-    if job.clip_norm:
-        measure(job)
-    apply(job)
-    return 0
-
-
-@compiled
-def measure(job: Update) -> None:
-    """Find the gradients' norm, and the scale that clips them."""
-    share_out(job, job.measure_share, job)
-    job.norm = _norm(job.norms, job.blocks)
-    if job.clip_norm:
-        job.scale = job.clip_norm / job.norm if job.norm > job.clip_norm else 1.0
-
-
-@compiled
-def apply(job: Update) -> None:
-    share_out(job, job.apply_share, job)
-    for index in range(job.count):
-        entry = job.entries[index]
-        if entry.arrays[GRADIENT]:
-            call(entry.advance, entry.constants, entry.clock, _rate(job, entry))
-    job.steps += 1
-
-
-@compiled
-def share_out(job: Update, function: int, context: Any) -> None:
-    """Run `function(context, share, shares)` on the threads of an update."""
-    if job.parallel_for:
-        job.borrowed_for, job.borrowed_context = function, address(context)
-        call(job.parallel_for, 0, job.team.shares, 1, job.borrowed_shares, job)
-    else:
-        together(job.team, function, context)
-
-
-def _borrowed_shares(begin: int, end: int, job: Update) -> None:
-    mode = flush_subnormals()
-    for share in range(begin, end):
-        call(job.borrowed_for, job.borrowed_context, share, job.team.shares)
-    set_mode(mode)
-
-
-def _apply_share(job: Update, share: int, shares: int) -> None:
-    scratch = job.scratch + share * job.scratch_size
-    low, high = portion(job.cost, share, shares)
-    for index in range(job.count):
-        entry = job.entries[index]
-        start, stop = _cut(entry, low, _GRAIN), _cut(entry, high, _GRAIN)
-        if start < stop and entry.arrays[GRADIENT]:
-            lr = _rate(job, entry)
-            call(entry.apply, entry.constants, entry.clock, lr, entry.arrays, start, stop, job.scale, scratch)
-
-
-def _measure_share(job: Update, share: int, shares: int) -> None:
-    low, high = portion(job.cost, share, shares)
-    for index in range(job.count):
-        entry = job.entries[index]
-        for start in range(_cut(entry, low, _BLOCK), _cut(entry, high, _BLOCK), _BLOCK):
-            norm, stop = job.norms + (entry.first_block + start // _BLOCK), min(start + _BLOCK, entry.size)
-            if not entry.arrays[GRADIENT]:
-                norm[0] = 0.0
-                continue
-            call(entry.measure, entry.arrays, start, stop, 1.0, norm)
-            norm[0] = math.sqrt(norm[0])
-            if norm[0] == math.inf:
-                call(entry.measure, entry.arrays, start, stop, entry.shrink, norm)
-                norm[0] = math.sqrt(norm[0]) / entry.shrink
-
-
-@compiled
-def _cut(entry: _Entry, cost: int, grain: int) -> int:
-    """The element of this entry at which the cost of the update so far reaches `cost`."""
-    into = cost - entry.cost_before
-    if into <= 0:
-        return 0
-    if into >= entry.size * entry.cost:
-        return entry.size
-    if entry.whole:
-        return entry.size if 2 * into > entry.size * entry.cost else 0
-    return min((into + grain // 2) // grain * grain, entry.size)
-
-
-@compiled
-def _rate(job: Update, entry: _Entry) -> float:
-    return job.rates[(job.steps - job.rates_from) * job.rates_stride + entry.group]
-
-
-@compiled
-def _norm(norms: Pointer[float], count: int) -> float:
-    squares = 0.0
-    for block in range(count):
-        squares += norms[block] ** 2
-    if squares != math.inf:
-        return math.sqrt(squares)
-    norm = 0.0
-    for block in range(count):
-        norm = math.hypot(norm, norms[block])
-    return norm
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from downslope.kernels.runtime.threads import team_for
-from downslope.kernels.updates.updater import GRADIENT, SLOTS, WEIGHTS, Updater
+from downslope.kernels.updates.job import GRADIENT, SLOTS, WEIGHTS
+from downslope.kernels.updates.updater import Updater
 from downslope.torch.backends.tensors import Batch, Member
 from downslope.torch.private import parallel_for
 

@@ -2,39 +2,43 @@
 
 import ctypes
 import functools
+import math
 import warnings
 from collections.abc import Callable
 
 import torch
-from torch import Tensor
 
+from downslope.formula.lowering import Program, lower
 from downslope.formula.tracing import Formula
 from downslope.torch import private
-from downslope.torch.backends.cuda_source import BLOCK, THREADS, kernel_source
-from downslope.torch.backends.program import Program, program_of
-from downslope.torch.backends.tensors import Row, TensorBatch, interpret
+from downslope.torch.backends.cuda_source import BLOCK, THREADS, kernel_source, only_loop, parameters_of
+from downslope.torch.backends.interpreter import Row, Run
+from downslope.torch.backends.tensors import TensorBatch
 from downslope.torch.state import precision_of, storage_of
 
 Kernel = Callable[..., None]
 
 
 class CudaBatch(TensorBatch):
-    """Dense tensors on one GPU: one launch for all that share a formula, a dtype and a count."""
+    """Dense tensors on one GPU, under an elementwise rule: one launch for all that share a dtype and a count."""
 
-    def apply(
-        self, program: Program, numbers: list[float], rows: list[Row], scale: Tensor | None, skip: Tensor | None
-    ) -> None:
-        weights = rows[0][0]
+    chunk = math.inf
+
+    def proceed(self, run: Run) -> None:
+        weights = run.rows[0][0]
         with torch.cuda.device(weights.device):
-            if kernel := checked_kernel(program.formula, weights.dtype, weights.device):
-                launch(kernel, numbers, rows, scale, skip)
+            if kernel := checked_kernel(run.program.formula, weights.dtype, weights.device):
+                launch(kernel, run)
             else:
-                interpret(program, numbers, rows, scale, skip)
+                run.proceed()
 
 
-def launch(
-    kernel: Kernel, numbers: list[float], rows: list[Row], scale: Tensor | None = None, skip: Tensor | None = None
-) -> None:
+def launch(kernel: Kernel, run: Run) -> None:
+    loop = only_loop(run.program)
+    for node in (*(node for node in loop.reads if run.program.formula.nodes[node].shape is None), *loop.numbers):
+        run.work_out(node)
+    numbers = [run.values.get(node, 0.0) for node in parameters_of(run.program)]
+    rows, scale, skip = run.rows, run.scale, run.skip
     controls = [None if number is None else number.double() for number in (scale, skip)]
     table, blocks = [0 if number is None else number.data_ptr() for number in controls], 0
     for row in rows:
@@ -50,7 +54,7 @@ def launch(
 @functools.cache
 def checked_kernel(formula: Formula, dtype: torch.dtype, device: torch.device) -> Kernel | None:
     """Return a kernel that has agreed with torch's operations on this device, or else warn and return None."""
-    program = program_of(formula)
+    program = lower(formula)
     try:
         kernel = load(kernel_source(program, storage_of(dtype)), device)
         _compare(kernel, program, dtype, device)
@@ -89,14 +93,16 @@ def _compare(kernel: Kernel, program: Program, dtype: torch.dtype, device: torch
     def sample(size: int) -> torch.Tensor:
         return torch.rand(size, generator=generator, dtype=torch.float32, device="cpu") + 0.5
 
-    numbers = sample(len(program.numbers)).tolist()
     rows: list[Row] = []
     for size in (1, BLOCK, 2 * BLOCK + THREADS + 3):
         w, g = (sample(size).to(device, dtype) for _ in range(2))
         rows.append([w, g, *(sample(size).to(device, precision_of(w)) for _ in program.formula.slots)])
     expected: list[Row] = [[tensor.clone() for tensor in row] for row in rows]
+    numbers = {index: sample(1).item() for index, node in enumerate(program.formula.nodes) if node.shape is None}
     scale = sample(1)[0].to(device)
-    launch(kernel, numbers, rows, scale)
-    interpret(program, numbers, expected, scale)
+    fused, plain = (Run(program.formula, (), {}, side, scale) for side in (rows, expected))
+    fused.values, plain.values = dict(numbers), dict(numbers)
+    launch(kernel, fused)
+    plain.proceed()
     tolerance = 16 * torch.finfo(dtype).eps
     torch.testing.assert_close(rows, expected, rtol=tolerance, atol=tolerance, equal_nan=True)

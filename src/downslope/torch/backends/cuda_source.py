@@ -1,6 +1,7 @@
 """An elementwise formula as one CUDA kernel over many tensors. The source needs no headers, and so no toolkit."""
 
-from downslope.torch.backends.program import Program
+from downslope.formula.lowering import Loop, Program
+from downslope.torch.backends.interpreter import places_of
 
 THREADS = 256
 _UNROLL = 4  # loads that each thread has in flight for each array, which is what fills the memory bus
@@ -12,6 +13,7 @@ _OPERATIONS = {
     "multiply": "{0} * {1}",
     "divide": "{0} / {1}",
     "negative": "-{0}",
+    "positive": "{0}",
     "power": "pow({0}, {1})",
     "absolute": "fabs({0})",
     "sign": "{0} > 0 ? real(1) : {0} < 0 ? real(-1) : {0}",
@@ -78,27 +80,38 @@ extern "C" __global__ void update(const long long* table, int rows{parameters}) 
 """
 
 
+def only_loop(program: Program) -> Loop:
+    (loop,) = (stage for stage in program.stages if isinstance(stage, Loop))
+    return loop
+
+
+def parameters_of(program: Program) -> list[int]:
+    """The numbers that the host works out and the kernel reads."""
+    nodes = program.formula.nodes
+    return sorted({arg for step in only_loop(program).steps for arg in nodes[step].args if nodes[arg].shape is None})
+
+
 def kernel_source(program: Program, storage: str) -> str:
     """Return the source of `update(table, rows, *numbers)`, for weights and gradients of this dtype."""
-    nodes, kinds = program.formula.nodes, ["stored", "stored"] + ["real"] * len(program.formula.slots)
+    nodes, loop, numbers = program.formula.nodes, only_loop(program), parameters_of(program)
+    places = places_of(program.formula)
+    kinds = ["stored", "stored"] + ["real"] * len(program.formula.slots)
+    arrays = {node: places[nodes[node].args[0]] for node in loop.reads if nodes[node].shape is not None}
     setup = [f"{kind}* a{place} = ({kind}*)row[{2 + place}] + start;" for place, kind in enumerate(kinds)]
-    setup += [f"const real x{node} = n{node};" for node in program.numbers]
-    body = [
-        f"const real x{node} = in[k][{place}]{' * scale' if place == 1 else ''};"
-        for node, place in program.arrays.items()
-    ]
-    for node in program.steps:
+    setup += [f"const real x{node} = n{node};" for node in numbers]
+    body = [f"const real x{node} = in[k][{place}]{' * scale' if place == 1 else ''};" for node, place in arrays.items()]
+    for node in loop.steps:
         operands = (f"x{arg}" for arg in nodes[node].args)
         body.append(f"const real x{node} = {_OPERATIONS[nodes[node].op].format(*operands)};")
-    body += [f"a{place}[i] = x{node};" for place, node in program.results.items()]
+    body += [f"a{places[name]}[i] = x{node};" for name, node in loop.commits]
     return _KERNEL.format(
         storage=_STORAGE[storage],
-        parameters="".join(f", double n{node}" for node in program.numbers),
+        parameters="".join(f", double n{node}" for node in numbers),
         width=2 + len(kinds),
         block=BLOCK,
         threads=THREADS,
         unroll=_UNROLL,
         setup="\n  ".join(setup),
-        loads=" ".join(f"in[k][{place}] = a{place}[i];" for place in program.arrays.values()),
+        loads=" ".join(f"in[k][{place}] = a{place}[i];" for place in arrays.values()),
         body="\n        ".join(body),
     )

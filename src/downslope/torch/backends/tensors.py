@@ -1,47 +1,23 @@
-"""Runs a formula with torch's own operations, which serves any device and any kind of tensor."""
+"""Batches of parameters that are updated together, and the kind that takes tensors of any sort."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from downslope.kernels.updates.updater import Part
-from downslope.torch.backends.program import Program, program_of
-from downslope.torch.private import foreach, without_autocast
+from downslope.formula.lowering import Total, lower
+from downslope.formula.symbols import NOISE_SEED
+from downslope.formula.tracing import Formula
+from downslope.kernels.updates.updater import Part, require_matching_totals
+from downslope.torch.backends.interpreter import Row, Run
+from downslope.torch.private import without_autocast
 from downslope.torch.state import States, precision_of
 
-Row = Sequence[Tensor]  # one parameter's (w, g, *slots)
-
 _CHUNK = 2**24  # values updated together, which bounds the memory that temporaries take
-
-# Operations that torch can apply to a list of tensors at once. The second operand may be a number.
-_ON_LISTS: dict[str, Any] = {
-    "subtract": foreach("sub"),
-    "multiply": foreach("mul"),
-    "divide": foreach("div"),
-    "negative": foreach("neg"),
-    "power": foreach("pow"),
-    "absolute": foreach("abs"),
-    "maximum": foreach("clamp_min"),
-    "minimum": foreach("clamp_max"),
-} | {op: foreach(op) for op in ("add", "sqrt", "floor", "exp", "log", "tanh", "sin", "cos")}
-_COMMUTATIVE = {"add", "multiply", "maximum", "minimum"}
-_ON_TENSORS: dict[str, Any] = {
-    "subtract": torch.sub,
-    "divide": torch.div,
-    "power": torch.pow,
-    "sign": lambda x: torch.where(x.isnan(), x, x.sign()),  # torch's own sign turns NaN into 0
-    "less": lambda x, y: (x < y).to(x.dtype),
-    "less_equal": lambda x, y: (x <= y).to(x.dtype),
-    "equal": lambda x, y: (x == y).to(x.dtype),
-    "where": lambda test, x, y: torch.where(test != 0, x, y),
-    "matmul": torch.matmul,
-    "transpose": lambda x: x.T.clone(),
-    "sum": torch.sum,
-}
 
 
 class Member(NamedTuple):
@@ -84,12 +60,20 @@ class Batch:
 
 
 class TensorBatch(Batch):
-    """Tensors of any kind on one device."""
+    """Tensors of any kind. As in torch, a complex number is two real ones."""
+
+    chunk: float = _CHUNK
 
     def __init__(self, members: list[Member]) -> None:
         super().__init__(members)
-        self._programs = [program_of(member.part.formula) for member in members]
+        require_matching_totals([member.part for member in members])
+        formulas: dict[Formula, int] = {}
+        self._kinds = []  # members of one kind can be updated as a list, if their numbers are the same too
+        for index, (p, _, part) in enumerate(members):
+            own = index if _goes_alone(part.formula) else None
+            self._kinds.append((formulas.setdefault(part.formula, index), part.storage, part.group, p.device, own))
 
+    @torch.no_grad()
     def run(
         self,
         gradients: list[Tensor | None],
@@ -101,80 +85,59 @@ class TensorBatch(Batch):
         device = self.members[0].parameter.device
         if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("step() cannot be captured in a CUDA graph. Call it outside the graph.")
-        alike: dict[Any, dict[int, Row]] = defaultdict(dict)
-        for index, (gradient, member) in enumerate(zip(gradients, self.members, strict=True)):
-            if gradient is not None:
-                kind = id(self._programs[index]), member.part.storage, member.part.group, self.clocks[index].tobytes()
-                alike[*kind, self.constants[index].tobytes()][index] = (member.parameter, gradient, *member.slots)
-        for rows in alike.values():
+        runs = []
+        for rows in self._alike(gradients):
             first = next(iter(rows))
-            program, lr = self._programs[first], rates[self.members[first].part.group]
-            numbers, clock = program.advance(self.constants[first], self.clocks[first], lr)
-            self.apply(program, numbers, list(rows.values()), scale, skip)
-            self.clocks[list(rows), : len(clock)] = clock
+            part, numbers = self.members[first].part, self._numbers(first, rates)
+            run = Run(part.formula, self.constants[first].tolist(), numbers, list(rows.values()), scale, skip)
+            runs.append((list(rows), run))
+        with without_autocast(device):
+            self._finish([(self.members[indices[0]].part.group, run) for indices, run in runs])
+            for indices, run in runs:
+                for position, scalar in enumerate(run.scalars(), 1):
+                    self.clocks[indices, position] = scalar
+                self.clocks[indices, 0] += 1
 
-    def apply(
-        self, program: Program, numbers: list[float], rows: list[Row], scale: Tensor | None, skip: Tensor | None
-    ) -> None:
-        interpret(program, numbers, rows, scale, skip)
+    def proceed(self, run: Run) -> tuple[int, list[Tensor]] | None:
+        return run.proceed()
+
+    def _alike(self, gradients: list[Tensor | None]) -> Iterator[dict[int, Row]]:
+        alike: dict[Any, list[int]] = defaultdict(list)
+        for index, gradient in enumerate(gradients):
+            if gradient is not None:
+                alike[self._kinds[index], self.clocks[index].tobytes(), self.constants[index].tobytes()].append(index)
+        for indices in alike.values():
+            rows, size = {}, 0
+            for index in indices:
+                tensors: list[Any] = [self.members[index].parameter, gradients[index], *self.members[index].slots]
+                rows[index] = [torch.view_as_real(t) if t.is_complex() else t for t in tensors]
+                size += tensors[0].numel()
+                if size >= self.chunk or index == indices[-1]:
+                    yield rows
+                    rows, size = {}, 0
+
+    def _numbers(self, index: int, rates: list[float]) -> dict[str, float]:
+        part, (count, *scalars) = self.members[index].part, self.clocks[index].tolist()
+        numbers = {f"state.{name}": scalar for (name, _), scalar in zip(part.formula.scalars, scalars, strict=False)}
+        epsilon = torch.finfo(precision_of(self.members[index].parameter)).eps
+        return numbers | {"lr": rates[part.group], "t": count + 1, "seed": part.seed, "epsilon": epsilon}
+
+    def _finish(self, runs: list[tuple[int, Run]]) -> None:
+        """Take the runs, each with its group, from total to total."""
+        while runs:
+            waiting, terms = [], defaultdict(list)
+            for group, run in runs:
+                if asked := self.proceed(run):
+                    waiting.append((group, run, asked[0]))
+                    terms[group] += asked[1]
+            totals = {group: torch.stack([t.to(own[0].device) for t in own]).sum() for group, own in terms.items()}
+            for group, run, node in waiting:
+                run.receive(node, totals[group])
+            runs = [(group, run) for group, run, _ in waiting]
 
 
-@torch.no_grad()
-def interpret(
-    program: Program, numbers: list[float], rows: list[Row], scale: Tensor | None = None, skip: Tensor | None = None
-) -> None:
-    """Update these rows of one dtype in place. As in torch, a complex number is two real ones."""
-    with without_autocast(rows[0][0].device):
-        for chunk in _chunks(rows):
-            reals = [[torch.view_as_real(t) if t.is_complex() else t for t in row] for row in chunk]
-            if scale is not None:
-                reals = [[w, g.to(precision_of(g)) * scale, *slots] for w, g, *slots in reals]
-            _interpret(program, numbers, reals, skip)
-
-
-def _chunks(rows: list[Row]) -> Iterator[list[Row]]:
-    start, size = 0, 0
-    for stop, row in enumerate(rows, 1):
-        size += row[0].numel()
-        if size >= _CHUNK or stop == len(rows):
-            yield rows[start:stop]
-            start, size = stop, 0
-
-
-def _interpret(program: Program, numbers: list[float], rows: Sequence[Row], skip: Tensor | None) -> None:
-    nodes, real = program.formula.nodes, precision_of(rows[0][0])
-    inputs = {node: [row[place].to(real) for row in rows] for node, place in program.arrays.items()}
-    values: dict[int, Any] = dict(zip(program.numbers, numbers, strict=True)) | inputs
-    last_use = {arg: index for index in program.steps for arg in nodes[index].args}
-
-    def filled(value: Any, shape: Any) -> list[Tensor]:
-        """A value as tensors: single numbers, or else arrays, whose shape is the weights' unless it is known."""
-        if not isinstance(value, float):
-            return value
-        number = torch.tensor(value, dtype=torch.float64, device="cpu").to(real).item()  # too large means infinite
-        return [row[0].new_full(row[0].shape if shape == (-1,) else shape or (), number, dtype=real) for row in rows]
-
-    for index in program.steps:
-        op, args, shape = nodes[index]
-        operands = [values[arg] for arg in args]
-        if op in _COMMUTATIVE and isinstance(operands[0], float):
-            operands.reverse()
-        if op == "where" and isinstance(operands[0], float):
-            chosen = args[1] if operands[0] else args[2]
-            values[index] = filled(values[chosen], shape)
-        elif op in _ON_LISTS and not isinstance(operands[0], float):
-            values[index] = _ON_LISTS[op](*operands)
-        else:
-            values[index] = list(map(_ON_TENSORS[op], *(filled(operand, None) for operand in operands)))
-        for arg in set(args):
-            if last_use[arg] == index and arg not in program.results.values():
-                del values[arg]
-
-    # An input that is also a result, as in `state.previous = w`, must be read before anything is written.
-    results = {place: filled(values[node], None) for place, node in program.results.items()}
-    for place, tensors in results.items():
-        if any(tensors is given for given in inputs.values()):
-            results[place] = [tensor.clone() for tensor in tensors]
-    for place, tensors in results.items():
-        for row, tensor in zip(rows, tensors, strict=True):
-            row[place].copy_(tensor if skip is None else torch.where(skip == 0, tensor, row[place]))
+@functools.cache
+def _goes_alone(formula: Formula) -> bool:
+    """Whether parameters can differ in their noise, or in which stages they take."""
+    is_guarded = any(stage.guard for stage in lower(formula).stages if not isinstance(stage, Total))
+    return is_guarded or NOISE_SEED in dict(formula.scalars)

@@ -75,7 +75,7 @@ class Plan:
 
     def _tasks_of(self, index: int, group: dict[str, Any]) -> Iterator[_Task]:
         routine_for = functools.cache(self._groups[index].routine_for)
-        for p, kind in self._groups[index].kinds(group["params"]):
+        for position, (p, kind) in enumerate(self._groups[index].kinds(group["params"])):
             if p in self._idle:
                 continue
             routine = routine_for(kind)
@@ -84,7 +84,8 @@ class Plan:
                 raise TypeError(f"The rule {routine.rule.name} works on whole arrays, which cannot be complex.")
             if formula.slots:
                 prepare_slots(p, routine, self._states[p])
-            member = Member(p, self._states, Part(formula, routine.constants, kind.storage, p.numel(), index))
+            seed = self._options.seed_for(index, position)
+            member = Member(p, self._states, Part(formula, routine.constants, kind.storage, p.numel(), index, seed))
             if shards.is_sharded(p) and formula.shape is None:
                 member = standing_in(member, shards.local(p), list(map(shards.local, member.slots)))
             yield _Task(p, kind, routine, member)
@@ -195,8 +196,13 @@ class Plan:
 
 
 def _batches(members: list[Member]) -> list[Batch]:
-    gathered: list[Batch] = [GatheredBatch([member]) for member in members if shards.is_sharded(member.parameter)]
-    return batched([member for member in members if not shards.is_sharded(member.parameter)]) + gathered
+    """Sharded parameters are gathered one at a time, unless their group must be together for its totals."""
+    summing = {part.group for p, _, part in members if shards.is_sharded(p) and part.formula.totals}
+    alone = [member for member in members if member.part.group not in summing]
+    gathered = [[member] for member in alone if shards.is_sharded(member.parameter)]
+    gathered += [[member for member in members if member.part.group == group] for group in sorted(summing)]
+    plain = batched([member for member in alone if not shards.is_sharded(member.parameter)])
+    return [*plain, *map(GatheredBatch, gathered)]
 
 
 def _beside(tensor: Tensor, *numbers: Tensor | None) -> list[Tensor | None]:

@@ -1,13 +1,12 @@
 """From one of torch's parameter groups, a dict that anyone may edit between steps, to routines."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from downslope.formula.symbols import Node, Shape
-from downslope.formula.tracing import Formula
+from downslope.formula.mirroring import mirrored
+from downslope.formula.symbols import Shape
 from downslope.rules import Rule, named
 from downslope.settings import NonNegative, require
 from downslope.stepping.options import Options
@@ -64,12 +63,12 @@ class Group:
 
     def routine_for(self, kind: Kind) -> Routine:
         """Rules lay matrices out (in, out), so they see torch's axes in reverse. The formula is as torch has them."""
-        rule, shape = self.rule, kind.shape[::-1]
+        rule, shape = self.rule, kind.shape[::-1] if self.rule.oriented else kind.shape
         if "auxiliary" in self._values:
             rule = rule.auxiliary() if kind.auxiliary else rule.for_hidden_layers()
         extended = self._options.extend(rule, shape, kind.storage, bool(self._values.get("maximize")))
         routine = self._routines.of(extended, shape)
-        return routine if routine.formula.shape is None else routine._replace(formula=_transposed(routine.formula))
+        return routine._replace(formula=mirrored(routine.formula)) if self.rule.oriented else routine
 
 
 def rule_of(group: Mapping[str, Any], rule: Rule) -> Rule:
@@ -103,12 +102,3 @@ def named_parameters(groups: Groups) -> Iterator[tuple[str, Tensor]]:
         for position, parameter in enumerate(group["params"]):
             names = group.get("param_names", ())
             yield repr(names[position]) if position < len(names) else f"{position} of group {index}", parameter
-
-
-@functools.cache
-def _transposed(formula: Formula) -> Formula:
-    """The same update for arrays stored with their axes reversed. No data need move, since (A B)ᵀ = Bᵀ Aᵀ."""
-    nodes = tuple(
-        Node(op, args[::-1] if op == "matmul" else args, shape and shape[::-1]) for op, args, shape in formula.nodes
-    )
-    return formula._replace(nodes=nodes, shape=formula.shape and formula.shape[::-1])

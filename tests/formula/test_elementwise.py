@@ -1,4 +1,4 @@
-"""Every operation that a rule may use means what it does in NumPy, once compiled."""
+"""Every elementwise operation that a rule may use means what it does in NumPy, once compiled."""
 
 import operator
 from collections.abc import Callable
@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import downslope as ds
-from downslope.formula.symbols import _DERIVED, ELEMENTWISE
+from downslope.formula.functions import DERIVED
+from downslope.formula.symbols import ELEMENTWISE
 
 SPECIAL = {
     "power": lambda x, y: np.power(abs(x) + 0.5, y),
@@ -21,15 +22,10 @@ SPECIAL = {
     "bitwise_or": lambda x, y: (x > 0) | (y > 0),
     "zeros_like": lambda x, y: np.zeros_like(x),
     "ones_like": lambda x, y: np.ones_like(x),
+    "full_like": lambda x, y: np.full_like(x, 2.5) + (x > y).astype(float),
 }
-WHOLE_ARRAY = {
-    "matmul": lambda x, y: x @ y.T @ x,
-    "sum": lambda x, y: np.sum(x * y) + x.sum(),
-    "mean": lambda x, y: np.mean(x * y) + x.mean(),
-    "norm": lambda x, y: y / np.linalg.norm(x),
-    "shape": lambda x, y: x * x.shape[0] + y * x.size + x.ndim,
-    "sum of ones": lambda x, y: np.ones_like(x).sum() + np.sum(np.zeros_like(x) + 2),
-}
+UFUNCS = {name for name in DERIVED if isinstance(getattr(np, name, None), np.ufunc)} - {"matmul"}
+NAMES = sorted(ELEMENTWISE | UFUNCS | SPECIAL.keys())
 
 
 class Evaluate(ds.Rule):
@@ -43,8 +39,8 @@ class Evaluate(ds.Rule):
 
 
 def function_for(name):
-    if name in SPECIAL or name in WHOLE_ARRAY:
-        return (SPECIAL | WHOLE_ARRAY)[name]
+    if name in SPECIAL:
+        return SPECIAL[name]
     ufunc = getattr(np, name)
     return lambda x, y: ufunc(*(x, y)[: ufunc.nin])
 
@@ -61,12 +57,12 @@ def assert_agrees(function, dtype="float64"):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", sorted(ELEMENTWISE | _DERIVED.keys() | WHOLE_ARRAY.keys()))
+@pytest.mark.parametrize("name", NAMES)
 def test_on_arrays(name, dtype):
     assert_agrees(function_for(name), dtype)
 
 
-@pytest.mark.parametrize("name", sorted((ELEMENTWISE | _DERIVED.keys()) - WHOLE_ARRAY.keys()))
+@pytest.mark.parametrize("name", NAMES)
 def test_on_numbers(name):
     function = function_for(name)
     for lr in (0.0, 0.75, 3.0, 4.5, 8.0):

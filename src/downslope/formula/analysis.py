@@ -1,0 +1,42 @@
+"""What can be told of a formula's nodes without running it: when each is needed, and which are symmetric."""
+
+from collections.abc import Sequence
+
+from downslope.formula.symbols import Node
+from downslope.formula.tracing import Formula
+
+Guard = frozenset[tuple[int, bool]]  # holds if each of these numbers has this truth value
+ALWAYS: Guard = frozenset()
+
+_IDENTITY = -1
+
+
+def guards_of(formula: Formula) -> dict[int, Guard]:
+    """Return the nodes that the results depend on, each with the tests of `np.where` that all its uses lie behind."""
+    results = [formula.weights, *(node for _, node in (*formula.slots, *formula.scalars)), *formula.totals]
+    guards = dict.fromkeys(results, ALWAYS)
+    for index, node in reversed(list(enumerate(formula.nodes))):
+        if index in guards:
+            uses = [guards[index]] * len(node.operands)
+            if node.op == "where" and formula.nodes[node.args[0]].shape is None:
+                uses[1:] = [guards[index] | {(node.args[0], truth)} for truth in (True, False)]
+            for operand, use in zip(node.operands, uses, strict=True):
+                guards[operand] = guards.get(operand, use) & use
+    return guards
+
+
+def symmetric_products(nodes: Sequence[Node]) -> set[int]:
+    """Return the products of which half need be worked out: X Xᵀ, and those of two polynomials in the same X Xᵀ."""
+    variable: dict[int, int] = {}  # for each polynomial, the matrix that it is a polynomial in
+    for index, (op, args, _) in enumerate(nodes):
+        if op == "eye":
+            variable[index] = _IDENTITY
+        elif op == "matmul" and any(nodes[b][:2] == ("transpose", (a, (1, 0))) for a, b in (args, args[::-1])):
+            variable[index] = index
+        elif op in ("matmul", "add", "subtract", "multiply"):
+            terms = [arg for arg in args if op != "multiply" or nodes[arg].shape is not None]
+            variables = {variable.get(term) for term in terms}
+            is_polynomial = None not in variables and len(variables - {_IDENTITY}) <= 1
+            if is_polynomial and (op != "multiply" or len(terms) == 1):
+                variable[index] = max(variable[term] for term in terms)
+    return {index for index in variable if nodes[index].op == "matmul"}

@@ -1,0 +1,227 @@
+"""NumPy's functions, in terms of the few operations that back ends implement."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Tape = Symbol = Any  # `symbols` imports this module
+
+
+class Misfit(TypeError):
+    """An operand has a shape that the operation cannot take."""
+
+
+class Eigh(NamedTuple):
+    eigenvalues: Symbol
+    eigenvectors: Symbol
+
+
+class QR(NamedTuple):
+    Q: Symbol
+    R: Symbol
+
+
+def call(name: str, tape: Tape, /, *operands: Any, **options: Any) -> Any:
+    """Record one of the `DERIVED` functions."""
+    signature = _signature(DERIVED[name])
+    if unknown := options.keys() - signature.parameters.keys():
+        raise TypeError(f"np.{name} takes no argument {min(unknown)!r} in a rule")
+    try:
+        signature.bind(tape, *operands, **options)
+    except TypeError:
+        raise TypeError(f"in a rule, np.{name} takes ({', '.join(list(signature.parameters)[1:])})") from None
+    return DERIVED[name](tape, *operands, **options)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def fixed_array(tape: Tape, array: np.ndarray) -> Symbol:
+    """Record a real array that one number describes, such as `np.zeros(n)` or `eps * np.eye(n)`."""
+    first = array.flat[0]
+    if (array == first).all():
+        return tape.broadcast(first, array.shape)
+    is_square = array.ndim == 2 and array.shape[0] == array.shape[1]
+    if is_square and (array.diagonal() == first).all() and np.count_nonzero(array) == len(array):
+        return first * tape.record("eye", (), array.shape)
+    raise TypeError(
+        "only numbers, and multiples of np.ones and np.eye, can be mixed with a rule's arrays; for random numbers, "
+        "use ds.noise"
+    )
+
+
+def hollow(x: Symbol) -> np.ndarray:
+    """An array of the same shape that takes no memory, for NumPy to work out shapes on."""
+    return np.broadcast_to(False, x.shape)
+
+
+def _fitting(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except ValueError as error:
+        raise Misfit(error) from None
+
+
+def _divide(tape: Tape, x: Any, y: Any) -> Symbol:
+    x, y = tape.symbol(x), tape.symbol(y)
+    if x.extent is not None and y.extent is None:
+        return x * (1 / y)  # one division an update, instead of one an element
+    return tape.elementwise("divide", x, y)
+
+
+def _power(tape: Tape, x: Any, p: Any) -> Symbol:
+    if not isinstance(p, Real) or x.extent is None or abs(p) not in (0.25, 0.5, 1, 1.5, 2, 3, 4):
+        return tape.elementwise("power", x, p)
+    if p < 0:
+        return 1 / x**-p
+    if p % 1:
+        return np.sqrt(x) ** (2 * p)
+    return x.copy() if p == 1 else x * x ** (p - 1)
+
+
+def _clip(tape: Tape, x: Any, min: Any = None, max: Any = None) -> Symbol:
+    x = x if min is None else np.maximum(x, min)
+    return x if max is None else np.minimum(x, max)
+
+
+def _axes(x: Symbol, axis: Any) -> tuple[int, ...]:
+    return _fitting(np.lib.array_utils.normalize_axis_tuple, range(x.ndim) if axis is None else axis, x.ndim)
+
+
+def _reduce(op: str, tape: Tape, x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Symbol:
+    axes = _axes(x, axis)
+    kept = tuple(1 if i in axes else length for i, length in enumerate(x.shape))
+    shape = kept if keepdims else tuple(length for i, length in enumerate(x.shape) if i not in axes)
+    if x.extent is None:
+        result = x.copy()
+    elif len(axes) == x.ndim:
+        result = tape.record(op, (x.index,), None)
+    else:
+        result = x if kept == x.shape else tape.record(op, (x.index,), kept)
+    return tape.reshape(result, shape) if shape else result
+
+
+def _mean(tape: Tape, x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Symbol:
+    count = math.prod(x.shape[i] for i in _axes(x, axis))
+    return x.sum(axis, keepdims=keepdims) / count
+
+
+def _var(tape: Tape, x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Symbol:
+    return np.mean((x - x.mean(axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
+
+
+def _std(tape: Tape, x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Symbol:
+    return np.sqrt(x.var(axis, keepdims=keepdims))
+
+
+def _norm(tape: Tape, x: Symbol, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Symbol:
+    of_vectors = len(_axes(x, axis)) <= 1
+    if ord in (None, "fro") or (ord == 2 and of_vectors):
+        return np.sqrt(np.sum(x * x, axis, keepdims=keepdims))
+    if ord in (1, math.inf) and of_vectors:
+        return (np.sum if ord == 1 else np.max)(abs(x), axis, keepdims=keepdims)
+    raise TypeError(f"np.linalg.norm with ord={ord!r} is not available in a rule for an array of shape {x.shape}")
+
+
+def _reshaped(function: Callable[..., Any], tape: Tape, x: Symbol, *arguments: Any) -> Symbol:
+    shape = _fitting(function, hollow(x), *arguments).shape
+    return tape.reshape(x, shape) if shape else x.sum()
+
+
+def _transposed(function: Callable[..., Any], tape: Tape, x: Symbol, *arguments: Any) -> Symbol:
+    numbered = np.broadcast_to(False, range(x.ndim))  # the length of each axis is its number
+    return tape.transpose(x, _fitting(function, numbered, *arguments).shape)
+
+
+def _matmul(tape: Tape, x: Any, y: Any) -> Symbol:
+    x, y = tape.symbol(x), tape.symbol(y)
+    if not {x.ndim, y.ndim} <= {1, 2} or x.shape[-1] != y.shape[0]:
+        raise Misfit(f"@ needs matrices or vectors that fit, but these have shapes {x.shape} and {y.shape}")
+    if y.ndim == 1:
+        return np.sum(x * y, axis=-1)
+    if x.ndim == 1:
+        return np.sum(x[:, None] * y, axis=0)
+    return tape.record("matmul", (x.index, y.index), (x.shape[0], y.shape[1]))
+
+
+def _eye(name: str, tape: Tape, x: Symbol) -> Symbol:
+    if x.ndim != 2 or x.shape[0] != x.shape[1]:
+        raise Misfit(f"np.{name} needs a square matrix, but this array has shape {x.shape}")
+    return tape.record("eye", (), x.shape)
+
+
+def _diag(tape: Tape, x: Symbol) -> Symbol:
+    if x.ndim == 1:
+        return np.where(tape.record("eye", (), (x.size, x.size)), x, 0)
+    return np.where(_eye("diag", tape, x), x, 0).sum(axis=0)
+
+
+def _eigh(tape: Tape, a: Symbol) -> Eigh:
+    _eye("linalg.eigh", tape, a)
+    q = tape.record("eigh", (a.index,), a.shape)
+    return Eigh(np.sum(q * (a @ q), axis=0), q)
+
+
+def _qr(tape: Tape, a: Symbol) -> QR:
+    if a.ndim != 2:
+        raise Misfit(f"np.linalg.qr needs a matrix, but this array has shape {a.shape}")
+    q = tape.record("qr", (a.index,), (a.shape[0], min(a.shape)))
+    return QR(q, q.T @ a)
+
+
+DERIVED: dict[str, Callable[..., Any]] = {
+    "divide": _divide,
+    "power": _power,
+    "square": lambda tape, x: x * x,
+    "reciprocal": lambda tape, x: 1 / x,
+    "floor_divide": lambda tape, x, y: np.floor(tape.elementwise("divide", x, y)),
+    "remainder": lambda tape, x, y: x - y * (x // y),
+    "clip": _clip,
+    "greater": lambda tape, x, y: tape.elementwise("less", y, x),
+    "greater_equal": lambda tape, x, y: tape.elementwise("less_equal", y, x),
+    "not_equal": lambda tape, x, y: ~(x == y),
+    "invert": lambda tape, x: x == 0,
+    "bitwise_and": lambda tape, x, y: np.where(x, y, 0),
+    "bitwise_or": lambda tape, x, y: np.where(x, 1, y),
+    "zeros_like": lambda tape, x: np.where(x, 0, 0),
+    "ones_like": lambda tape, x: np.where(x, 1, 1),
+    "full_like": lambda tape, x, fill_value: np.where(x, fill_value, fill_value),
+    # Reductions
+    "sum": functools.partial(_reduce, "sum"),
+    "max": functools.partial(_reduce, "max"),
+    "min": functools.partial(_reduce, "min"),
+    "mean": _mean,
+    "var": _var,
+    "std": _std,
+    "linalg.norm": _norm,
+    # Shapes
+    "shape": lambda tape, x: x.shape,
+    "ndim": lambda tape, x: x.ndim,
+    "size": lambda tape, x: x.size,
+    "reshape": lambda tape, x, shape: _reshaped(np.reshape, tape, x, shape),
+    "expand_dims": lambda tape, x, axis: _reshaped(np.expand_dims, tape, x, axis),
+    "squeeze": lambda tape, x, axis=None: _reshaped(np.squeeze, tape, x, axis),
+    "ravel": lambda tape, x: x.reshape(-1),
+    "broadcast_to": lambda tape, x, shape: tape.broadcast(x, _fitting(np.broadcast_to, hollow(x), shape).shape),
+    "transpose": lambda tape, x, axes=None: _transposed(np.transpose, tape, x, axes),
+    "swapaxes": lambda tape, x, axis1, axis2: _transposed(np.swapaxes, tape, x, axis1, axis2),
+    "moveaxis": lambda tape, x, source, destination: _transposed(np.moveaxis, tape, x, source, destination),
+    # Matrices
+    "matmul": _matmul,
+    "dot": _matmul,
+    "vdot": lambda tape, x, y: np.ravel(x) @ np.ravel(y),
+    "outer": lambda tape, x, y: np.ravel(x)[:, None] * np.ravel(y),
+    "identity": lambda tape, n, dtype=None: tape.record("eye", (), (n, n)),  # with `like=`, no real one is made
+    "diag": _diag,
+    "trace": lambda tape, x: np.where(_eye("trace", tape, x), x, 0).sum(),
+    "linalg.eigh": _eigh,
+    "linalg.eigvalsh": lambda tape, a: _eigh(tape, a).eigenvalues,
+    "linalg.qr": _qr,
+}
+METHODS = ("sum", "mean", "max", "min", "var", "std", "clip", "ravel", "squeeze", "swapaxes", "dot", "trace")
+PAIRS: dict[str, Callable[..., Any]] = {"linalg.eigh": Eigh, "linalg.qr": QR}

@@ -1,0 +1,196 @@
+"""Lowers a formula to stages, which every back end follows in order.
+
+Elementwise work is fused into the loop that needs it, and is worked out again by any other loop that does, since
+arithmetic is cheaper than memory. Only the last stages write to the weights or the state.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from downslope.formula.analysis import ALWAYS, Guard, guards_of, symmetric_products
+from downslope.formula.symbols import CALLS, ELEMENTWISE, GENERATORS, REDUCTIONS, VIEWS, Node, Shape
+from downslope.formula.tracing import Formula
+
+Commits = tuple[tuple[str, int], ...]  # inputs by name, each with the node that replaces it
+
+
+class Loop(NamedTuple):
+    """One pass over the elements of a shape. Without a shape, it only works out numbers."""
+
+    guard: Guard
+    shape: Shape | None
+    reads: tuple[int, ...]  # inputs, constants, what earlier stages kept, and views of those
+    numbers: tuple[int, ...]  # worked out first, once
+    steps: tuple[int, ...]  # then worked out for each element
+    keeps: tuple[int, ...]  # nodes from above, or else reductions of them, that later stages read
+    commits: Commits = ()
+
+
+class Call(NamedTuple):
+    """A product or a decomposition of what is in memory."""
+
+    guard: Guard
+    node: int
+    symmetric: bool
+
+
+class Total(NamedTuple):
+    """Waits for the group's other parameters, to sum a number that each has kept."""
+
+    node: int
+
+
+Stage = Loop | Call | Total
+
+
+class Program(NamedTuple):
+    """The stages of a formula. One that is elementwise has a single loop."""
+
+    formula: Formula
+    stages: tuple[Stage, ...]
+    advance: Loop  # commits the scalars, after all else
+    guards: dict[int, Guard]  # when each node is needed
+    kept: frozenset[int]  # the nodes that stages leave in memory
+
+
+@functools.cache
+def lower(formula: Formula) -> Program:
+    return _Lowering(formula).program()
+
+
+def source_of(nodes: tuple[Node, ...], index: int) -> int:
+    """The node whose memory this one is a view of, or else itself."""
+    while nodes[index].op in VIEWS:
+        index = nodes[index].args[0]
+    return index
+
+
+class _Lowering:
+    def __init__(self, formula: Formula) -> None:
+        self.formula, self.nodes = formula, formula.nodes
+        self.guards, self.symmetric = guards_of(formula), symmetric_products(formula.nodes)
+        self.kept: dict[int, Guard] = {}  # the nodes that stages have put in memory, and when they do
+        self.stages: list[Stage] = []
+
+    def program(self) -> Program:
+        for total in self.formula.totals:
+            self._keep(self.nodes[total].args[0], ALWAYS)
+            self.stages.append(Total(total))
+            self.kept[total] = ALWAYS
+
+        commits = self._commits()
+        scalars = tuple((f"state.{name}", node) for name, node in self.formula.scalars)
+        for (shape, guard), results in [*commits.items(), ((None, ALWAYS), scalars)]:
+            self._prepare([node for _, node in results], shape, guard)
+        self._save_overwritten(commits)
+        self.stages += [self._loop(shape, guard, commits=results) for (shape, guard), results in commits.items()]
+        advance = self._loop(None, ALWAYS, commits=scalars)
+        return Program(self.formula, tuple(self.stages), advance, self.guards, frozenset(self.kept))
+
+    def _commits(self) -> dict[tuple[Shape | None, Guard], Commits]:
+        """Sort the arrays to write into loops. One that keeps its old value is left alone."""
+        commits: dict[tuple[Shape | None, Guard], Commits] = defaultdict(tuple)
+        results = [("w", self.formula.weights), *((f"state.{name}", node) for name, node in self.formula.slots)]
+        for name, index in results:
+            node, guard = self.nodes[index], ALWAYS
+            if node.op == "where" and self.formula.shape is not None and self.nodes[node.args[0]].shape is None:
+                test, *sides = node.args
+                for truth, (new, old) in ((True, sides), (False, sides[::-1])):
+                    if self.nodes[old].args == (name,) and self.nodes[new].shape == node.shape:
+                        index, guard = new, frozenset({(test, truth)})
+            if name == "w" or self.nodes[index].args != (name,):
+                commits[node.shape, guard] += ((name, index),)
+        return commits
+
+    def _save_overwritten(self, commits: dict[tuple[Shape | None, Guard], Commits]) -> None:
+        """Copy each input that would be read after it was written, by a later loop or at another position."""
+        written: set[str] = set()
+        for (shape, guard), results in commits.items():
+            names = {name for name, _ in results}
+            for read in self._loop(shape, guard, commits=results).reads:
+                source = source_of(self.nodes, read)
+                unsafe = written if source == read else written | names
+                if self.nodes[source].args[:1] in [(name,) for name in unsafe] and source not in self.kept:
+                    self.stages.append(Loop(ALWAYS, self.nodes[source].shape, (source,), (), (), keeps=(source,)))
+                    self.kept[source] = ALWAYS
+            written |= names
+
+    def _is_kept(self, index: int, guard: Guard) -> bool:
+        return index in self.kept and self.kept[index] <= guard | self.guards[index]
+
+    def _is_in_memory(self, index: int, guard: Guard) -> bool:
+        source = source_of(self.nodes, index)
+        return self.nodes[source].op in ("input", "constant") or self._is_kept(source, guard)
+
+    def _keep(self, index: int, guard: Guard) -> None:
+        """Add the stages that put a node in memory."""
+        index = source_of(self.nodes, index)
+        node, own = self.nodes[index], self.guards[index]
+        if self._is_in_memory(index, guard):
+            return
+        if node.op in CALLS:
+            self._keep_tests(own)
+            for operand in node.args:
+                self._keep(operand, own)
+            self.stages.append(Call(own, index, index in self.symmetric))
+            self.kept[index] = own
+        elif node.op in REDUCTIONS:
+            self._reduce(index)
+        else:
+            self._prepare([index], node.shape, guard | own)
+            self.stages.append(self._loop(node.shape, guard | own, keeps=(index,)))
+            self.kept[index] = guard | own
+
+    def _reduce(self, index: int) -> None:
+        """Add a pass for a reduction, and for all others of the same shape that are ready."""
+        (operand,), guard = self.nodes[index].args, self.guards[index]
+        shape = self.nodes[operand].shape
+        self._prepare([operand], shape, guard)
+
+        def can_join(other: int) -> bool:
+            op, args, _ = self.nodes[other]
+            if op not in REDUCTIONS or other in self.kept or self.nodes[args[0]].shape != shape:
+                return False
+            return self.guards[other] == guard and not self._lacking(args, shape, guard)
+
+        reductions = tuple(filter(can_join, sorted(self.guards)))
+        if reductions:  # preparing may have done this one along with another
+            self.stages.append(self._loop(shape, guard, keeps=reductions))
+            self.kept |= dict.fromkeys(reductions, guard)
+
+    def _keep_tests(self, guard: Guard) -> None:
+        for test, _ in sorted(guard):
+            self._keep(test, ALWAYS)
+
+    def _prepare(self, roots: list[int], shape: Shape | None, guard: Guard) -> None:
+        """Add the stages that a loop for these nodes must follow."""
+        self._keep_tests(guard)
+        while lacking := self._lacking(roots, shape, guard):
+            self._keep(min(lacking), guard)
+
+    def _lacking(self, roots: Iterable[int], shape: Shape | None, guard: Guard) -> list[int]:
+        reads, _ = self._fuse(roots, shape, guard)
+        return [read for read in reads if not self._is_in_memory(read, guard)]
+
+    def _fuse(self, roots: Iterable[int], shape: Shape | None, guard: Guard) -> tuple[list[int], list[int]]:
+        """Return what a loop for these nodes would read, and what it would work out."""
+        reads, fused, pending = set(), set(), list(roots)
+        while pending:
+            index = pending.pop()
+            node = self.nodes[index]
+            fusable = (node.op in ELEMENTWISE or node.op in GENERATORS) and node.shape in (None, shape)
+            if not fusable or self._is_kept(index, guard):
+                reads.add(index)
+            elif index not in fused:
+                fused.add(index)
+                pending += node.args
+        return sorted(reads), sorted(fused)
+
+    def _loop(self, shape: Shape | None, guard: Guard, keeps: tuple[int, ...] = (), commits: Commits = ()) -> Loop:
+        roots = [self.nodes[n].args[0] if self.nodes[n].op in REDUCTIONS else n for n in keeps]
+        reads, fused = self._fuse([*roots, *(node for _, node in commits)], shape, guard)
+        numbers = tuple(index for index in fused if self.nodes[index].shape is None)
+        steps = tuple(index for index in fused if self.nodes[index].shape is not None)
+        return Loop(guard, shape, tuple(reads), numbers, steps, keeps, commits)

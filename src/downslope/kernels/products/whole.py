@@ -1,0 +1,113 @@
+"""The product of two whole matrices, either of which may be transposed.
+
+Every sum runs in order, so a result does not depend on how threads cut up its columns. That, and their speed on
+small matrices, is why these are not left to BLAS.
+"""
+
+import ctypes
+import math
+
+from downslope.kernels.products.tiles import strip, transpose_square
+from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.host import PANEL_BYTES
+from downslope.kernels.runtime.lanes import as_panel, gathered, width
+from downslope.kernels.runtime.pointers import Place, Pointer, Real, like_at, struct
+
+_DEPTH = 256  # this much of a panel stays in the first-level cache
+_ROWS = 264  # and this many rows of that depth in the second
+_STRIDE = _DEPTH + 16  # of those rows when they are copied, which must not fall into the same cache sets
+_IN_PLACE = 128 * 128  # a transposed left matrix larger than this is turned round before use
+
+SPARE_BYTES = _DEPTH * PANEL_BYTES + _ROWS * _STRIDE * 8
+
+
+@struct
+class Matrix(ctypes.Structure):
+    """Its rows or its columns are contiguous."""
+
+    place: Place
+    rows: int
+    columns: int
+    row_stride: int
+    column_stride: int
+
+
+@struct
+class Product(ctypes.Structure):
+    out: Matrix
+    left: Matrix
+    right: Matrix
+    symmetric: int  # if so, what lies below the diagonal blocks is copied from above them
+
+
+@compiled
+def data_of(place: Place, bases: Pointer[int], like: Pointer[Real]) -> Pointer[Real]:
+    return like_at(like, bases[place.base] + place.offset)
+
+
+def multiply(job: Product, bases: Pointer[int], spare: Pointer[Real], start: int, stop: int) -> None:
+    """Fill a range of the result's columns."""
+    out, left = data_of(job.out.place, bases, spare), data_of(job.left.place, bases, spare)
+    rows, depth, columns, lanes = job.out.rows, job.left.columns, job.out.columns, width(as_panel(spare))
+    if job.symmetric:
+        start, stop = _by_area(start, columns, lanes), _by_area(stop, columns, lanes)
+        rows = stop
+    turned = spare + _DEPTH * lanes
+    turns_left = job.left.column_stride > 1 and job.out.rows * depth > _IN_PLACE and stop - start > lanes
+    block_depth, block_rows = even_block(depth, _DEPTH), even_block(rows, _ROWS)
+    for k in range(0, depth if start < stop else 0, block_depth):
+        terms = min(block_depth, depth - k)
+        for i in range(0, rows, block_rows):
+            height, row_stride, step = min(block_rows, rows - i), job.left.row_stride, job.left.column_stride
+            block = left + (i * row_stride + k * step)
+            if turns_left:
+                transpose(turned, _STRIDE, block, step, terms, height)
+                block, row_stride, step = turned, _STRIDE, 1
+            for j in range(start, stop, lanes):
+                used = min(lanes, columns - j)
+                wanted = min(height, j + used - i) if job.symmetric else height
+                if wanted > 0:
+                    fill_panel(spare, job.right, data_of(job.right.place, bases, spare), k, terms, j, used)
+                    strip(out + (i * columns + j), columns, wanted, used, block, row_stride, step, spare, terms, k)
+    for j in range(start, stop if job.symmetric else 0, lanes):
+        transpose(out + j * columns, columns, out + j, columns, j, min(lanes, columns - j))
+
+
+@compiled
+def fill_panel(
+    out: Pointer[Real], matrix: Matrix, data: Pointer[Real], row: int, rows: int, column: int, columns: int
+) -> None:
+    """Copy a block of a matrix, at most a vector wide, into a panel. The other lanes may hold anything."""
+    panel, corner = as_panel(out), data + (row * matrix.row_stride + column * matrix.column_stride)
+    if matrix.column_stride > 1:
+        transpose(out, width(panel), corner, matrix.column_stride, columns, rows)
+    else:
+        stride = matrix.row_stride
+        for i in range(rows):
+            panel[i] = gathered(panel, corner + i * stride, columns)
+
+
+@compiled
+def transpose(out: Pointer[Real], out_stride: int, matrix: Pointer[Real], stride: int, rows: int, columns: int) -> None:
+    side = width(as_panel(out)) // 2
+    if rows < side or columns < side:
+        for i in range(rows):
+            for j in range(columns):
+                out[j * out_stride + i] = matrix[i * stride + j]
+        return
+    for top in range(0, rows, side):
+        for edge in range(0, columns, side):
+            i, j = min(top, rows - side), min(edge, columns - side)  # the last squares overlap those before
+            transpose_square(out + (j * out_stride + i), out_stride, matrix + (i * stride + j), stride)
+
+
+@compiled
+def even_block(length: int, most: int) -> int:
+    """The size of the fewest equal blocks, each of at most `most`, that cover a length."""
+    return max(length, 1) if length <= most else -(-length // -(-length // most))
+
+
+@compiled
+def _by_area(column: int, columns: int, lanes: int) -> int:
+    """Move a cut so that the triangle above the diagonal is parted as the columns were."""
+    return columns if column == columns else int(math.sqrt(column * columns) / lanes) * lanes
