@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo test lint docs bench
 
 demo: .venv/installed
-	$(BIN)/downslope compare digits
+	$(BIN)/downslope compare demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest

@@ -18,7 +18,8 @@ SECTIONS = {
     "Schedules": [*(getattr(ds.schedules, name) for name in ds.schedules.__all__), ds.Plateau],
     "Your own arrays": [*public("Optimizer", "NonFiniteError", "minimize"), Result, ds.scipy_method, ds.race, Race],
     "Networks": public("Network", "train", "History", "Diverged"),
-    "Tables": [ds.read_table, Corrections, *public("MLPClassifier", "MLPRegressor", "load", "compare", "Study")],
+    "Tables": [ds.read_table, Corrections, *public("MLPClassifier", "MLPRegressor", "load")],
+    "Comparing": public("compare", "Trial", "Study"),
 }
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from downslope.stepping.options import Plateau as Plateau
     from downslope.study import *  # noqa: F403
     from downslope.tables import read_table as read_table
+    from downslope.workloads.experiment.trial import Trial as Trial
 
 # These load Numba, pandas or scikit-learn, so each is imported when it is first used.
 _LAZY = {
@@ -37,6 +38,7 @@ _LAZY = {
     "load": "estimators",
     "compare": "study",
     "Study": "study",
+    "Trial": "workloads.experiment.trial",
     "race": "lessons",
 }
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -7,10 +8,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from filelock import FileLock
 from sklearn.datasets import make_moons
 
 from downslope.cli import main
-from downslope.cli.compare import JOURNAL
+from downslope.cli.compare import JOURNAL, LOCK
 from downslope.study import FILES
 
 OWN_RULE = """
@@ -83,6 +85,72 @@ def test_bad_input_gets_one_line_and_leaves_nothing_behind(words, message):
     result = compare(*words)
     assert result.exit_code == 1 and message in result.stderr and len(result.stderr.splitlines()) == 1
     assert [path.name for path in Path().iterdir()] == ["moons.csv"]
+
+
+LOOP = """
+import os
+import numpy as np
+from curvature import CURVATURE
+
+def experiment(trial):
+    x = np.random.normal(size=3)
+    optimizer = trial.optimizer(x)
+    for _ in range(trial.steps):
+        optimizer.step(CURVATURE * x + np.random.normal(size=3))
+    if trial.steps == 30 and os.path.exists("broken"):
+        raise ValueError("bad batch")
+    return x @ x
+"""
+
+
+def test_an_experiment_stops_with_the_users_traceback_then_resumes_unless_it_was_edited():
+    def run(*words):
+        line = [sys.executable, "-m", "downslope", "compare", "loops/train.py:experiment", "--steps", "30", *words]
+        return subprocess.run([*line, "--optimizers", "adam,sgd"], capture_output=True, text=True)
+
+    Path("loops").mkdir()
+    Path("loops/train.py").write_text(LOOP)
+    Path("loops/curvature.py").write_text("CURVATURE = 2")
+    Path("broken").touch()
+    failed = run("--jobs", "2")
+    assert failed.returncode == 1 and 'raise ValueError("bad batch")' in failed.stderr and "kept" in failed.stderr
+    assert "downslope/" not in failed.stderr
+
+    shutil.copytree("downslope-results", "edited")
+    Path("broken").unlink()
+    resumed = run("--jobs", "1")
+    assert "resumed" in resumed.stderr and "optimizer = ds.Optimizer(params, rule)" in resumed.stdout
+    Path("loops/train.py").write_text(LOOP.replace("x @ x", "x @ x + 1"))
+    edited = run("--jobs", "1", "--out", "edited")
+    assert edited.returncode == 0 and "resumed" not in edited.stderr
+
+
+def test_the_demo_ends_with_a_winner_and_a_setting_can_be_searched():
+    words = ["compare", "demo", "--jobs", "1", "--optimizers", "adam,adagrad", "--search", "eps=(1e-9, 1e-6)"]
+    assert "Use adam: it wins." in CliRunner().invoke(main, words).output
+    assert pd.read_csv("downslope-results/trials.csv")["eps"].between(1e-9, 1e-6).all()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["train.py:experiment"], "Give --steps"),
+        (["train.py:experiment", "--steps", "9"], "Cannot load train.py"),
+        (["demo", "--target", "kind"], "--target applies only to a table"),
+        (["moons", "--steps", "9"], "--steps applies only to an experiment"),
+        (["demo", "--search", "eps=small"], "Cannot read --search"),
+        (["demo", "--optimizers", "adam,adam"], "twice"),
+    ],
+)
+def test_a_bad_experiment_gets_one_line(words, message):
+    result = CliRunner().invoke(main, ["compare", *words])
+    assert result.exit_code == 1 and message in result.stderr and not Path("downslope-results").exists()
+
+
+def test_a_folder_in_use_is_refused_before_any_work():
+    Path("downslope-results").mkdir()
+    with FileLock(Path("downslope-results", LOCK)):
+        assert "Another comparison is writing to downslope-results" in compare().stderr
 
 
 def test_the_input_is_never_overwritten():

@@ -1,11 +1,12 @@
 import os
 
 import joblib
+import numpy as np
 import psutil
 import pytest
 
 import downslope as ds
-from downslope.search.bench import Bench
+from downslope.workloads.table.workload import TableWorkload
 
 distributed = pytest.importorskip("distributed")
 
@@ -32,7 +33,7 @@ def local(sales, settings):
 
 
 def test_the_callers_own_back_end_is_used_and_left_clean(client, sales, settings, local, assert_same, monkeypatch):
-    monkeypatch.setattr(Bench, "run", None)  # here, but not in the workers
+    monkeypatch.setattr(TableWorkload, "run", None)  # here, but not in the workers
     with joblib.parallel_config(backend="dask"):
         assert_same(local, ds.compare(*sales, **settings))
     plugins = client.run(lambda dask_worker: list(dask_worker.plugins))
@@ -41,9 +42,9 @@ def test_the_callers_own_back_end_is_used_and_left_clean(client, sales, settings
 
 def test_a_worker_killed_mid_run_changes_nothing(client, sales, settings, local, assert_same, monkeypatch):
     victim = psutil.Process(min(client.run(os.getpid).values()))
-    sent, reduce = [], Bench.__reduce__
-    monkeypatch.setattr(Bench, "run", None)
-    monkeypatch.setattr(Bench, "__reduce__", lambda self: sent.append(1) or reduce(self))
+    sent, reduce = [], TableWorkload.__reduce__
+    monkeypatch.setattr(TableWorkload, "run", None)
+    monkeypatch.setattr(TableWorkload, "__reduce__", lambda self: sent.append(1) or reduce(self))
 
     def kill(state):
         if state.done == 6:
@@ -51,7 +52,22 @@ def test_a_worker_killed_mid_run_changes_nothing(client, sales, settings, local,
 
     assert_same(local, ds.compare(*sales, **settings, scheduler=client.scheduler.address, progress=kill))
     assert not victim.is_running()
-    assert 1 <= len(sent) <= 3  # Dask pickles an object up to three times to send it once
+    assert len(sent) == 1
+
+
+def test_an_experiment_gives_the_same_result_there_and_its_errors_come_back(client):
+    def experiment(trial):
+        x = np.random.normal(size=3)
+        optimizer = trial.optimizer(x)
+        for _ in range(trial.steps):
+            optimizer.step(x + np.random.normal(size=3))
+        return x @ x
+
+    arguments = {"steps": 20, "optimizers": ["adam", "sgd"], "progress": False}
+    there = ds.compare(experiment, **arguments, scheduler=client.scheduler.address).trials
+    assert there["loss"].equals(ds.compare(experiment, **arguments, n_jobs=1).trials["loss"])
+    with pytest.raises(ZeroDivisionError):
+        ds.compare(lambda trial: 1 / 0, **arguments, scheduler=client.scheduler.address)
 
 
 def test_a_run_that_keeps_killing_workers_is_an_error_and_not_a_hang(client, sales):

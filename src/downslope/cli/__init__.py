@@ -38,4 +38,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="downslope")
 def main() -> None:
-    """Find out which optimizer trains your table best, and get the model."""
+    """Find out which optimizer trains your model or your table best."""

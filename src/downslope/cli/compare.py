@@ -1,168 +1,200 @@
 """`downslope compare`: the main job."""
 
-from collections.abc import Callable, Iterator
+import ast
+import re
+import warnings
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
-from downslope.cli import naming, shared
+from downslope.cli import findings, naming, shared
 
 if TYPE_CHECKING:
-    from downslope.study import Progress, Study
+    from downslope.study import Study
 
-JOURNAL = ".unfinished.jsonl"
+JOURNAL, LOCK = ".unfinished.jsonl", ".in-use"
+DEMO = "demo"
+
+_FUNCTION = re.compile(r".+\.py(:\w+)?|[\w.]+:\w+")
+_FOR_EXPERIMENTS = ("steps", "maximize")
+_FOR_BOTH = ("optimizers", "schedules", "search", "tuning", "repeats", "seed", "n_jobs", "scheduler")
+
+_list_option = partial(click.option, multiple=True, callback=naming.items, metavar="LIST")
 
 
 @click.command("compare")
+@click.option("--steps", type=click.IntRange(1), metavar="N", help="The length of an experiment's full run.")
+@click.option("--maximize", is_flag=True, help="The experiment returns a score, and higher is better.")
 @shared.target_options
 @click.option("--out", default="downslope-results", show_default=True, metavar="DIR", help="The folder to write.")
-@click.option(
+@_list_option(
     "--optimizers",
-    multiple=True,
-    callback=naming.items,
-    metavar="LIST",
-    help="Such as 'sgd,adam,momentum(momentum=0.99),my_rules.py:MyRule'.  [default: nine classic and modern rules]",
+    help="Such as 'sgd,momentum(momentum=0.99),my_rules.py:MyRule,torch.optim.Rprop'.  [default: ten rules]",
 )
-@click.option(
-    "--schedules", multiple=True, callback=naming.items, metavar="LIST", help="Such as constant,cosine,linear."
-)
-@click.option("--batch-sizes", multiple=True, callback=naming.items, metavar="LIST", help="Such as 1,32,full.")
+@_list_option("--search", help="The settings to tune, such as 'lr,momentum=(0.5, 0.99)'.  [default: lr,weight_decay]")
+@click.option("--tuning", type=click.FloatRange(1), metavar="RUNS", help="The cost of each search, in full runs.")
+@click.option("--repeats", type=click.IntRange(2), metavar="N", help="Reruns of each.  [default: more for the close]")
+@_list_option("--schedules", help="Such as constant,cosine,linear.")
+@_list_option("--batch-sizes", help="For a table, such as 1,32,full.")
 @click.option("--group", metavar="COL", help="Keep rows that share this column's value on one side of every split.")
 @click.option("--time", metavar="COL", help="Hold out rows that come later by this column.")
 @click.option(
     "--budget",
     type=click.FloatRange(0, min_open=True),
     metavar="SECONDS",
-    help="About how long the runs take on two cores.  [default: up to 4.5 for each contender]",
+    help="About how long a table's runs take on two cores.  [default: up to 4.5 for each contender]",
 )
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Decides the result.  [default: 0]")
-@click.option("--jobs", type=int, default=-1, metavar="N", help="The number of cores to use.  [default: all]")
+@click.option("--jobs", "n_jobs", type=int, default=-1, metavar="N", help="Runs at once.  [default: one a core or GPU]")
 @click.option("--scheduler", metavar="ADDRESS", help="Do the runs on this Dask cluster.")
 @shared.table_options
-def command(
+def command(table: str, out: str, **options: Any) -> None:
+    """Tune optimizers on your training loop or on a table, rank them, and say which to use.
+
+    TABLE is an experiment such as train.py:experiment, a table's file, or a built-in example: demo is an experiment,
+    and digits and moons are tables. If it is interrupted, the same command resumes.
+    """
+    is_experiment = table == DEMO or bool(_FUNCTION.fullmatch(table))
+    _refuse_flags(is_experiment)
+    common = {name: options.pop(name) for name in _FOR_BOTH}
+    common |= {"optimizers": _contenders(common["optimizers"], is_experiment), "search": _search(common["search"])}
+    steps, maximize = (options.pop(name) for name in _FOR_EXPERIMENTS)
+    arguments = _experiment(table, steps, maximize) if is_experiment else _table(table, **options)
+
+    with _folder(Path(out), table) as folder:
+        study = _compare(**arguments, **common, journal=folder / JOURNAL)
+        study.save(folder)
+    findings.show(study, folder)
+
+
+def _refuse_flags(is_experiment: bool) -> None:
+    context = click.get_current_context()
+    for option in context.command.params:
+        name = str(option.name)
+        if name in ("table", "out", *_FOR_BOTH) or context.get_parameter_source(name) is ParameterSource.DEFAULT:
+            continue
+        if (name in _FOR_EXPERIMENTS) != is_experiment:
+            owner = "a table" if is_experiment else "an experiment, named as in train.py:experiment"
+            raise ValueError(f"{option.opts[0]} applies only to {owner}.")
+
+
+def _contenders(items: list[str] | None, is_experiment: bool) -> dict[str, Any] | None:
+    from downslope.rules import Rule
+
+    contenders: dict[str, Any] = {}
+    rule: Rule
+    for mention in map(naming.read, items or ()):
+        kind = mention.found if isinstance(mention.found, type) else type(mention.found)
+        if is_experiment and callable(mention.found) and not issubclass(kind, Rule):
+            from downslope.workloads.experiment.torch_class import TorchClass
+
+            rule = TorchClass.of(partial(mention.found, **mention.settings))
+            label = rule.name + mention.label[len(rule.name.rpartition(".")[2]) :]
+        else:
+            label, rule = mention.label, mention.rule()
+        if contenders.setdefault(label, rule) is not rule:
+            raise ValueError(f"{label} is in the field twice. Name it once.")
+    return contenders or None
+
+
+def _search(items: list[str] | None) -> list[str] | dict[str, Any] | None:
+    """Read names, each perhaps with `=(low, high)` or `=[choices]`."""
+    if items is None or not any("=" in item for item in items):
+        return items
+    parts = [item.partition("=") for item in items]
+    try:
+        return {name.strip(): ast.literal_eval(values.strip()) if values else None for name, _, values in parts}
+    except (SyntaxError, ValueError):
+        raise ValueError("Cannot read --search. Write it as in 'eps=(1e-9, 1e-3),amsgrad=[True, False]'.") from None
+
+
+def _experiment(name: str, steps: int | None, maximize: bool) -> dict[str, Any]:
+    if name == DEMO:
+        from downslope.workloads.experiment.demo import STEPS, demo
+
+        return {"X": demo, "steps": steps or STEPS, "maximize": maximize}
+    if steps is None:
+        raise ValueError("Give --steps: the number that the experiment's optimizer takes in a full run.")
+    try:
+        experiment = naming.load(name)
+    except ValueError as error:
+        findings.show_traceback_in(name.rpartition(":")[0], error.__cause__)
+        raise
+    if not callable(experiment):
+        raise ValueError(f"{name} is not a function. An experiment takes a trial, and returns a validation loss.")
+    return {"X": experiment, "steps": steps, "maximize": maximize}
+
+
+def _table(
     table: str,
     target: str | None,
     drop: tuple[str, ...],
     task: str | None,
-    out: str,
-    optimizers: list[str] | None,
-    schedules: list[str] | None,
     batch_sizes: list[str] | None,
     group: str | None,
     time: str | None,
     budget: float | None,
-    seed: int,
-    jobs: int,
-    scheduler: str | None,
     **corrections: Any,
-) -> None:
-    """Tune optimizers on a table, rank them, and write a report and a model.
-
-    TABLE is a file, or a built-in example such as digits or moons. If it is interrupted, the same command resumes.
-    """
-    from downslope.study import FILES, compare
-    from downslope.study.posing import split_by_time
+) -> dict[str, Any]:
     from downslope.tables import find_column, prepare, read
+    from downslope.workloads.table.arguments import posed
 
-    rules = None if optimizers is None else {mention.label: mention.rule() for mention in map(naming.read, optimizers)}
-    sizes: Any = batch_sizes and [int(size) if size.isdecimal() else size for size in batch_sizes]
     source = read(table, **corrections)
     groups, times = (name and source.frame[find_column(source.frame.columns, name)] for name in (group, time))
     problem = prepare(source, target, drop if group is None else (*drop, group), task)
-    shared.show_problem(problem if time is None else split_by_time(problem))
+    ready = posed(problem, None, None, groups, times)
+    shared.show_problem(ready.problem)
+    sizes: Any = batch_sizes and [int(size) if size.isdecimal() else size for size in batch_sizes]
+    return {"X": ready, "batch_sizes": sizes, "budget": budget}
 
-    with _folder(Path(out)) as folder:
-        for name in FILES:
-            shared.check_output(folder / name, table)
-        with _progress_bar() as progress:
-            study = compare(
-                problem,
-                optimizers=rules,
-                schedules=schedules,
-                batch_sizes=sizes,
-                groups=groups,
-                time=times,
-                budget=budget,
-                seed=seed,
-                n_jobs=jobs,
-                scheduler=scheduler,
-                journal=folder / JOURNAL,
-                progress=progress,
-            )
-        study.save(folder)
-        (folder / JOURNAL).unlink()
-    shared.show_notes(note for note in study.results["table"]["notes"] if note not in problem.to_dict()["notes"])
-    _show(study, folder)
+
+def _compare(**arguments: Any) -> "Study":
+    """Show the progress, and for an error in the user's code their own traceback."""
+    from downslope.comparison.display import displayed
+    from downslope.study import compare
+
+    try:
+        with displayed() as progress, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=__name__)  # ours are in the notes and the verdict
+            return compare(**arguments, progress=progress)
+    except Exception as error:
+        if not hasattr(error, "experiment_traceback"):
+            raise
+        click.echo(error.experiment_traceback, err=True, nl=False)
+        raise SystemExit(1) from error
 
 
 @contextmanager
-def _folder(folder: Path) -> Iterator[Path]:
-    """Make the output folder. If the work stops, leave in it only runs that can be resumed."""
+def _folder(folder: Path, source: str) -> Iterator[Path]:
+    """Make the output folder, and keep other commands out. If the work stops, leave only runs that can be resumed."""
+    from filelock import FileLock, Timeout
+
+    from downslope.study import FILES
+
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"Cannot write to {folder}: it is a file. Give --out a folder.")
-    new, journal = not folder.exists(), folder / JOURNAL
+    new, journal, lock = not folder.exists(), folder / JOURNAL, FileLock(folder / LOCK, timeout=0)
     folder.mkdir(parents=True, exist_ok=True)
+    for name in FILES:
+        shared.check_output(folder / name, source)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise ValueError(f"Another comparison is writing to {folder}. Wait for it, or choose another --out.") from None
     try:
         yield folder
-    except BaseException:
+        journal.unlink()
+    finally:
         if journal.exists() and journal.stat().st_size:
             click.echo("The finished runs are kept: the same command resumes from them.", err=True)
         else:
             journal.unlink(missing_ok=True)
-            if new:
-                folder.rmdir()
-        raise
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
-    """Show a bar in a terminal; in a log, a line every ten seconds."""
-    from rich import progress as rich
-
-    console = shared.console(stderr=True)
-    columns = rich.SpinnerColumn(), rich.BarColumn(), rich.TextColumn("{task.description}")
-    with rich.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task, logged = bar.add_task("Preparing", total=None), -float("inf")
-
-        def show(state: "Progress") -> None:
-            nonlocal logged
-            text = f"{state.stage}: {state.done} of {state.total} runs"
-            text += f" ({state.resumed} resumed)" if state.resumed else ""
-            if state.seconds_left is not None:
-                minutes, seconds = divmod(round(state.seconds_left), 60)
-                text += f", about {minutes}:{seconds:02} left"
-            bar.update(task, description=text, completed=state.done, total=state.total + 1)
-            due = state.seconds_left is not None and monotonic() > logged + 10
-            if bar.disable and (due or (state.done == state.total and state.resumed)):
-                logged = monotonic()
-                console.print(text)
-
-        yield show
-
-
-def _show(study: "Study", folder: Path) -> None:
-    from downslope.comparison.report.wording import METRICS, excess, number, standing, verdict
-
-    results, console = study.results, shared.console()
-    headline, *sentences = verdict(results)
-    console.print(f"\n{headline}", style="bold")
-    console.print("\n".join(sentences) + "\n")
-    header = ["", "", METRICS[results["loss"]], "gap (95%)", "untuned", "rate", "seconds"]
-    rows = [
-        (
-            row["label"],
-            standing(row, results),
-            number(row["loss"]),
-            f"{excess(row['ratio_low'])} to {excess(row['ratio_high'])}" if place else "",
-            number(row["untuned"]),
-            f"{row['lr']:g}",
-            number(row["seconds"], 2),
-        )
-        for place, row in enumerate(results["ranking"])
-    ]
-    shared.show_rows(header, rows, right=header[2:])
-    predict = shared.shell_line("downslope", "predict", folder / "model.npz", "new.csv", "--out", "predictions.csv")
-    console.print(f"Report:  {folder / 'report.html'}\nPredict: {predict}", soft_wrap=True)
+        lock.release()
+        (folder / LOCK).unlink(missing_ok=True)
+        if new and not any(folder.iterdir()):
+            folder.rmdir()

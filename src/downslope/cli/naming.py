@@ -28,7 +28,7 @@ _MENTION = re.compile(
     """,
     re.VERBOSE,
 )
-_ITEM = re.compile(r"(?:\((?:[^()]|\([^()]*\))*\)|[^,])+")
+_ITEM = re.compile(r"(?:\((?:[^()]|\([^()]*\))*\)|\[[^]]*\]|[^,])+")
 
 
 class Mention(NamedTuple):

@@ -105,7 +105,7 @@ def console(stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     """Spell out control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
@@ -117,13 +117,13 @@ def show_rows(header: Sequence[str], rows: Iterable[Iterable[object]], right: Se
     columns = (Column(name, justify="right" if name in right else "left", overflow="fold") for name in header)
     table = Table(*columns, box=None, pad_edge=False, header_style="bold")
     for row in rows:
-        table.add_row(*map(_printable, row))
+        table.add_row(*map(printable, row))
     console().print(table, "")
 
 
 def show_reading(name: str, shape: tuple[int, int], guesses: Sequence["Guess"]) -> None:
     """Print a table's size, and each guess with the flag that corrects it."""
-    console().print(f"{_printable(name)}: {shape[0]:,} rows, {shape[1]:,} columns\n", style="bold")
+    console().print(f"{printable(name)}: {shape[0]:,} rows, {shape[1]:,} columns\n", style="bold")
     if guesses:
         show_rows(["Guess", "", "To correct it"], [(guess.what, guess.value, guess.flag) for guess in guesses])
 
@@ -137,7 +137,7 @@ def show_columns(columns: Iterable[Mapping[str, Any]]) -> None:
 def show_notes(notes: Iterable[object], stderr: bool = False) -> None:
     """Print each note or warning once, on a line of its own."""
     for note in dict.fromkeys(map(worded, notes)):
-        console(stderr).print(f"- {_printable(note)}")
+        console(stderr).print(f"- {printable(note)}")
 
 
 def show_task(problem: "Problem") -> None:

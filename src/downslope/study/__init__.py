@@ -1,7 +1,7 @@
-"""`compare` and its result: the search, the final model and the report, joined."""
+"""`compare` and its result: it picks a workload, runs the comparison, and saves what was found."""
 
+from downslope.comparison.progress import Progress
 from downslope.study.comparing import compare
-from downslope.study.progress import Progress
 from downslope.study.study import FILES, Study
 
 __all__ = ["FILES", "Progress", "Study", "compare"]

@@ -1,32 +1,48 @@
-"""The report: one HTML file that needs nothing else."""
+"""The report: one HTML file that needs nothing else. A workload's template extends `report.html`."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
+from downslope.comparison.ranking import FORGIVEN
 from downslope.comparison.report import figures, wording
+from downslope.comparison.report.style import styled
+from downslope.comparison.report.verdict import low_ties
+from downslope.comparison.results import Results, values_of
 
 
 class _GapScale(NamedTuple):
-    """The axis of the paired differences, in ratios to the leader's loss."""
+    """The axis of the paired differences, in ratios to the leader's loss. Wide ones are laid out by their logarithm."""
 
     left: float
     right: float
+    logarithmic: bool
 
     def place(self, ratio: float) -> str:
-        return f"{np.interp(ratio, self, (0, 100)):.1f}%"
+        places = np.log([max(ratio, 1e-300), self.left, self.right]) if self.logarithmic else [ratio, *self[:2]]
+        return f"{np.interp(places[0], places[1:], (0, 100)):.1f}%"
 
     def ticks(self) -> list[float]:
-        gaps = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self.left - 1, self.right - 1)
-        return [1 + gap for gap in gaps if self.left <= 1 + gap <= self.right]
+        if self.logarithmic:
+            base = 10 ** np.ceil(np.log10(self.right / self.left) / 4) if self.right > 20 * self.left else 2
+            ratios = (float(base) ** np.arange(-4, 5)).tolist()
+        else:
+            ratios = [1 + gap for gap in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self.left - 1, self.right - 1)]
+        return [ratio for ratio in ratios if self.left <= ratio <= self.right]
 
 
-def render(results: wording.Results) -> str:
-    """Return the page for a study's `results`. Every piece of the user's text in it is escaped."""
+def render(results: Results, package: str, template: str, position: str, **context: Any) -> str:
+    """Return the page. Every piece of the user's text in it is escaped.
+
+    Args:
+        package: Holds `template` in its folder of templates.
+        position: What the learning curves count, such as "step".
+    """
     templates = Environment(
-        loader=PackageLoader("downslope.comparison.report"),
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("downslope.comparison.report")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -34,25 +50,36 @@ def render(results: wording.Results) -> str:
     )
     templates.filters.update(
         number=wording.number,
-        excess=wording.excess,
-        score=wording.score,
-        standing=wording.standing,
-        listing=wording.listing,
+        excess=partial(wording.excess, unit=results.unit),
+        tolerance=partial(wording.tolerance, unit=results.unit),
+        standing=partial(wording.standing, results=results),
+        duration=wording.duration,
+        memory=wording.memory,
+        good_rates=wording.good_rates,
         count="{:,}".format,
     )
-    return templates.get_template("report.html").render(
-        results,
-        results=results,
-        verdict=wording.verdict(results),
-        figures=figures.draw(results),
+    with styled():
+        charts = figures.draw(results, position)
+    return templates.get_template(template).render(
+        values_of(results),
+        choice=results.decided.choice,
+        low_ties=low_ties(results),
+        charts=charts,
+        position=position,
         scale=_gap_scale(results),
+        forgiven=FORGIVEN,
         metrics=wording.METRICS,
-        baselines=wording.BASELINES,
+        loss_name=wording.METRICS[results.loss],
+        **context,
     )
 
 
-def _gap_scale(results: wording.Results) -> _GapScale:
+def _gap_scale(results: Results) -> _GapScale:
     """Leave a hopeless contender off the scale rather than squeeze the others into a line."""
-    lows, highs = np.array([(row["ratio_low"], row["ratio_high"]) for row in results["ranking"]]).T - 1
+    ends = np.array([(row.ratio_low, row.ratio_high) for row in results.ranking]).T
+    logarithmic = results.unit is None and np.quantile(ends[1], 0.7, method="higher") > 3
+    lows, highs = np.log(ends.clip(1e-300)) if logarithmic else ends - 1
     right = max(min(highs.max(), 3 * np.quantile(highs, 0.7, method="higher")), 0.01)
-    return _GapScale(1 + max(min(lows.min(), 0), -right) - 0.06 * right, 1 + 1.06 * right)
+    gaps = np.array([max(min(lows.min(), 0), -right) - 0.06 * right, 1.06 * right])
+    left, right = np.exp(gaps.clip(-50, 50)) if logarithmic else 1 + gaps
+    return _GapScale(left, right, bool(logarithmic))

@@ -1,0 +1,50 @@
+"""What `downslope compare` prints when it ends."""
+
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from downslope.cli import shared
+
+if TYPE_CHECKING:
+    from downslope.comparison.results import Results
+    from downslope.study import Study
+
+
+def show(study: "Study", folder: Path) -> None:
+    """Print the verdict, the ranking, and what to do next."""
+    console = shared.console()
+    headline, *sentences = map(shared.printable, study.verdict.split("\n"))
+    console.print(f"\n{headline}", style="bold")
+    console.print("\n".join(sentences) + "\n")
+    _show_ranking(study.findings)
+    if study.model is None:
+        console.print(f"{study.code}\n", soft_wrap=True)
+    console.print(f"Report:  {folder / 'report.html'}", soft_wrap=True)
+    if study.model is not None:
+        predict = shared.shell_line("downslope", "predict", folder / "model.npz", "new.csv", "--out", "predictions.csv")
+        console.print(f"Predict: {predict}", soft_wrap=True)
+
+
+def _show_ranking(results: "Results") -> None:
+    from downslope.comparison.report.wording import METRICS, duration, excess, good_rates, number, standing
+
+    header = ["", "", METRICS[results.loss], "gap (95%)", "rate", "good rates", "a run"]
+    rows = []
+    for row in results.ranking:
+        gap = f"{excess(row.ratio_low, results.unit)} to {excess(row.ratio_high, results.unit)}"
+        loss, gap = ("diverged", "") if row.diverged == row.reruns else (number(row.loss), gap)
+        place = row.label, standing(row, results), loss, "" if row.label == results.best else gap
+        rows.append((*place, f"{row.lr:g}", good_rates(row), duration(row.seconds)))
+    shared.show_rows(header, rows, right=header[2:])
+
+
+def show_traceback_in(file: str, error: BaseException | None) -> None:
+    """Print an error's traceback from where it enters the user's file, if it does."""
+    frames = error and error.__traceback__
+    while frames and Path(frames.tb_frame.f_code.co_filename) != Path(file).expanduser().resolve():
+        frames = frames.tb_next
+    if error and frames:
+        click.echo("".join(traceback.format_exception(type(error), error, frames)), err=True, nl=False)

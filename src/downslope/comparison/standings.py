@@ -1,0 +1,89 @@
+"""Who leads on the reruns so far, who ties, and who is plainly out."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from downslope.comparison.scale import Scale
+from downslope.comparison.statistics import Estimate, Interval, Variance, mean_of, typical_gap
+from downslope.comparison.workload import Outcome
+
+# A smaller gap than this is no reason to prefer a rule.
+MARGIN = 0.01
+# A gap this many times its interval's reach will not be undone by more reruns.
+_PLAIN = 1.5
+
+
+class Reruns(NamedTuple):
+    """A contender's costs at its chosen setting, seed by seed, and what each block of rows added to them."""
+
+    costs: np.ndarray
+    blocks: np.ndarray
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome], scale: Scale) -> "Reruns":
+        return cls(np.array([scale.cost(run.loss) for run in outcomes]), np.array([run.blocks for run in outcomes]))
+
+
+class Standings:
+    """Compares each contender with the leader, on the seeds that both have run.
+
+    Args:
+        luck: For each contender, by how much its search may have missed its best cost.
+
+    Attributes:
+        levels: Each contender's mean cost, best first. One that left early is put on the others' seeds by its gap.
+        gaps: To the leader.
+    """
+
+    def __init__(self, reruns: Mapping[str, Reruns], luck: Mapping[str, float], scale: Scale) -> None:
+        self.reruns, self._luck, self.scale = reruns, luck, scale
+        most = max(len(own.costs) for own in reruns.values())
+        anchor = min((own.costs for own in reruns.values() if len(own.costs) == most), key=np.mean)
+        levels = {
+            label: float(anchor.mean() + np.mean(own.costs - anchor[: len(own.costs)])) for label, own in reruns.items()
+        }
+        self.levels = dict(sorted(levels.items(), key=lambda item: item[1]))
+        self.leader, *self.rivals = self.levels
+        self.gaps = {label: self.gap(label, self.leader) for label in self.levels}
+        # Any rival might have led by luck, except one that is plainly out.
+        self._claims = max(1, sum(not self.is_plainly_out(label) for label in self.rivals))
+
+    def gap(self, label: str, other: str) -> Estimate:
+        """Return how much higher one contender's cost is than another's."""
+        ours, theirs = self.reruns[label], self.reruns[other]
+        shared = slice(min(len(ours.costs), len(theirs.costs)))
+        gap = typical_gap(ours.costs[shared] - theirs.costs[shared], ours.blocks[shared] - theirs.blocks[shared])
+        if label == other:
+            return gap
+        return gap._replace(search=Variance(self._luck[label] ** 2 + self._luck[other] ** 2))
+
+    def level(self, label: str) -> Interval:
+        """Return a contender's cost with its interval."""
+        return mean_of(*self.reruns[label])._replace(value=self.levels[label]).interval()
+
+    def reach(self, gap: Estimate) -> float:
+        return gap.reach(self._claims)
+
+    def interval(self, label: str) -> Interval:
+        """Return a contender's gap to the leader with its interval."""
+        return self.gaps[label].interval(self._claims)
+
+    def is_clear(self, gap: Estimate) -> bool:
+        """Whether a gap is beyond both chance and the margin."""
+        return gap.value >= MARGIN and gap.value > self.reach(gap)
+
+    def is_equal(self, label: str) -> bool:
+        """Whether a contender is known to be within the margin of the leader."""
+        _, low, high = self.interval(label)
+        return max(-low, high) <= MARGIN
+
+    def is_plainly_out(self, label: str) -> bool:
+        gap = self.gaps[label]
+        return gap.value > max(MARGIN, _PLAIN * gap.reach(max(1, len(self.rivals))))
+
+    @property
+    def tied(self) -> list[str]:
+        """Those that cannot be told from the leader, itself first."""
+        return [label for label, gap in self.gaps.items() if not self.is_clear(gap)]

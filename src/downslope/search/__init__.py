@@ -1,1 +1,0 @@
-"""Fair trials, repeats and intervals."""

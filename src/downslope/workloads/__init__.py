@@ -1,0 +1,1 @@
+"""The things that optimizers can be compared on: a table, or the user's own training loop."""

@@ -1,0 +1,169 @@
+"""One run of the user's function."""
+
+import gc
+import math
+import sys
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from downslope.comparison.contenders import Contender, Setting
+from downslope.comparison.fingerprint import fingerprint
+from downslope.comparison.source import keywords
+from downslope.comparison.workload import Job, Outcome, scheduled_rule
+from downslope.workloads.experiment.isolation import isolated
+from downslope.workloads.experiment.torch_class import TorchClass
+from downslope.workloads.experiment.trial import Trial, Unseeded, as_number
+from downslope.workloads.experiment.watch import Divergence, LoopError, Watch
+
+Experiment = Callable[[Trial], Any]
+
+_PENALTY = 1e-4
+_CURVE_POINTS = 100
+_WORTH_A_COLLECTION = 10.0  # seconds: frameworks leave cycles that hold a model, and finding them takes a tenth of one
+_LIBRARIES = ("numpy", "torch", "jax", "lightning", "pytorch_lightning", "transformers")
+
+
+@dataclass(eq=False)
+class ExperimentWorkload:
+    """Calls an experiment with a trial for each job."""
+
+    experiment: Experiment
+    contenders: Mapping[str, Contender]
+    length: int
+    seed: int
+    maximize: bool
+    loss_name: str
+
+    @property
+    def code(self) -> Sequence[Any]:
+        return [
+            self.experiment,
+            *(each.rule.make for each in self.contenders.values() if isinstance(each.rule, TorchClass)),
+        ]
+
+    def setting(self, job: Job) -> Setting:
+        return self.contenders[job.label].setting_at(job.point, job.length, _PENALTY)
+
+    def steps(self, job: Job) -> int:
+        return job.length
+
+    def named_seed(self, seed: int) -> dict[str, int]:
+        return {"seed": int(np.random.default_rng([self.seed, seed]).integers(2**31))}
+
+    def expense(self, label: str, reruns: Sequence[Outcome]) -> float:
+        """Other work on the machine only ever adds time."""
+        return min((run.step_seconds for run in reruns if not run.diverged), default=math.inf)
+
+    def key(self, job: Job) -> str:
+        return fingerprint(self._digests[job.label], job[1:])
+
+    @cached_property
+    def _digests(self) -> dict[str, str]:
+        shared = fingerprint(version("downslope"), self.experiment, self.seed)
+        return {label: fingerprint(shared, contender) for label, contender in self.contenders.items()}
+
+    def run(self, job: Job) -> Outcome:
+        try:
+            outcome = self._run(job)
+        except Unseeded:
+            outcome = self._run(job)
+        if outcome.seconds > _WORTH_A_COLLECTION:
+            gc.collect()
+        return outcome
+
+    def _run(self, job: Job) -> Outcome:
+        trial = Trial(scheduled_rule(self, job), job.length, self.named_seed(job.seed)["seed"])
+        watches = trial._watches
+        try:
+            with isolated(trial.seed):
+                start = perf_counter()
+                loss = self._loss(job, trial)
+                seconds = perf_counter() - start
+            return _outcome(loss, seconds, trial._reports, [watch for watch in watches if watch.steps] or watches)
+        finally:
+            for watch in watches:
+                watch.release()
+
+    def _loss(self, job: Job, trial: Trial) -> float | None:
+        """Return what the experiment returned, or `None` if it diverged."""
+        try:
+            returned = self.experiment(trial)
+        except (Divergence, FloatingPointError):
+            return None
+        except LoopError:
+            raise
+        except Exception as error:
+            # A loss or a metric may refuse NaN before the weights have been looked at.
+            if any(watch.steps and watch.has_diverged() for watch in trial._watches):
+                return None
+            if isinstance(error, OverflowError) and any(watch.steps for watch in trial._watches):
+                return None
+            rate = self.setting(job).lr
+            error.add_note(
+                f"In the run of {job.label} at a rate of {rate:g}, for {job.length} steps, on seed {trial.seed}."
+            )
+            _keep_traceback(error)
+            raise
+        _require_steps(trial)
+        loss = as_number(returned, "The experiment must return its validation loss as")
+        return loss if math.isfinite(loss) else None
+
+
+def _keep_traceback(error: Exception) -> None:
+    """Keep the user's own frames as text, which unlike a traceback survives the way from another process."""
+    own_frames = error.__traceback__ and error.__traceback__.tb_next
+    vars(error)["experiment_traceback"] = "".join(traceback.format_exception(type(error), error, own_frames))
+
+
+def _require_steps(trial: Trial) -> None:
+    if not trial._watches:
+        raise LoopError("The experiment never calls trial.optimizer(model), so its loop never steps our optimizer.")
+    taken = [watch.steps for watch in trial._watches if watch.steps]
+    if not taken:
+        raise LoopError("The loop never steps: call step() on the optimizer that trial.optimizer returns.")
+    if min(taken) < trial.steps:
+        raise LoopError(
+            f"The loop took {min(taken)} steps, but trial.steps is {trial.steps} in this trial. Take exactly that "
+            "many, whatever the length of an epoch, and do not stop early."
+        )
+
+
+def _outcome(loss: float | None, seconds: float, reports: list[tuple[int, float]], watches: list[Watch]) -> Outcome:
+    if not watches:
+        return Outcome(None, True, seconds, 0.0)
+    first = watches[0]
+    versions = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
+    return Outcome(
+        loss=loss,
+        diverged=loss is None,
+        seconds=seconds,
+        step_seconds=first.pace or seconds / max(first.steps, 1),
+        curve=[] if loss is None else _thinned(reports),
+        update_seconds=sum(median(watch.updates or [0.0]) for watch in watches),
+        state_bytes=sum(watch.state_bytes() for watch in watches),
+        details={
+            "library": first.library,
+            "device": first.device(),
+            "given": first.given,
+            "options": keywords(first.options),
+            "overruled": any(watch.overruled for watch in watches),
+            "versions": versions,
+        },
+    )
+
+
+def _thinned(reports: list[tuple[int, float]]) -> list[list[float]]:
+    """Return the mean step and loss of each of so many stretches."""
+    if not reports:
+        return []
+    starts = np.unique(np.linspace(0, len(reports), _CURVE_POINTS, endpoint=False).astype(int))
+    sizes = np.diff(starts, append=len(reports))
+    return (np.add.reduceat(np.array(reports) / np.repeat(sizes, sizes)[:, None], starts)).tolist()
