@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import cached_property
 
 import downslope as ds
 from downslope.arrays.minimize import Result
@@ -25,7 +26,7 @@ SECTIONS = {
 
 def call(name, thing):
     """The name and arguments, without annotations."""
-    if isinstance(thing, property) or (inspect.isclass(thing) and issubclass(thing, Exception)):
+    if isinstance(thing, property | cached_property) or (inspect.isclass(thing) and issubclass(thing, Exception)):
         return name
     arguments = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
     return name + str(inspect.Signature([p for p in arguments if p.name != "self"]))

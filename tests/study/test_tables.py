@@ -144,10 +144,10 @@ def test_schedules_and_batch_sizes_compete_as_optimizers_do(sales):
     assert "sgd + cosine + batch 1" in study.tied
 
 
-def test_a_baseline_that_wins_is_named():
-    X = np.random.default_rng(0).uniform(size=(400, 3))
-    steps = (X[:, 0].round(1) * 10 % 2) + (X[:, 1].round(1) * 10 % 2)
-    assert "A baseline wins: boosted trees" in ds.compare(X.round(1), steps, **QUICK, task="regression").verdict
+def test_a_baseline_that_wins_is_named(monkeypatch):
+    monkeypatch.setattr(ds.MLPRegressor, "predict", lambda self, X: np.ones(len(X)))
+    X = np.random.default_rng(0).normal(size=(200, 4))
+    assert "A baseline wins: a linear model" in ds.compare(X[:, :3], X @ [1, 2, 3, 0.5], **QUICK).verdict
 
 
 def test_the_pasted_code_builds_the_winning_estimator(study):

@@ -15,7 +15,7 @@ from downslope.settings import Count, Rate, require
 
 DEFAULT_FIELD = (
     *("sgd", "momentum", "nesterov", "adagrad", "rmsprop", "adam"),
-    *("adamw", "schedulefreeadamw", "muon"),
+    *("adamw", "schedulefreeadamw", "muon", "soap"),
 )
 DEFAULT_SCHEDULE = "cosine"
 

@@ -51,7 +51,7 @@ class Trial:
         elif isinstance(self._rule, TorchClass):
             raise LoopError(f"{self._rule.name} takes torch parameters, and the experiment's are not.")
         else:
-            usual: dict[str, Any] = {"threads": 1}
+            usual: dict[str, Any] = {"threads": 1, "seed": self.seed}
             watch = ArrayWatch(Optimizer(params, self._rule, **usual | options), self.steps, params, options)
         self._watches.append(watch)
         return watch.optimizer
@@ -69,7 +69,8 @@ class Trial:
         if isinstance(params, Mapping):
             params = list(params.items())
         if not isinstance(self._rule, TorchClass):
-            return downslope.torch.Optimizer(params, self._rule, **options)
+            usual: dict[str, Any] = {"seed": self.seed}
+            return downslope.torch.Optimizer(params, self._rule, **usual | options)
         if options:
             raise LoopError(f"{self._rule.name} cannot be given {min(options)}. Do that in the loop, for all alike.")
         return self._rule(params)
