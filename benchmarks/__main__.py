@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 commands = [[name] for name in ("optimizer", "training", "processes", "interfaces", "tables", "torch_step")]
-commands += [["torch_tensors"], ["accuracy", "scale"]]
+commands += [["torch_tensors"], ["minimize"], ["accuracy", "scale"]]
 for folder in sys.argv[1:2]:
     commands += [["accuracy", part, folder] for part in ("peers", "ablation")]
     commands += [["verdicts", part, folder] for part in ("time", "errors")]

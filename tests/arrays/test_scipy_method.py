@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scipy.optimize import basinhopping, minimize, rosen, rosen_der, rosen_hess
+from scipy.optimize import Bounds, basinhopping, minimize, rosen, rosen_der, rosen_hess
 
 import downslope as ds
 
@@ -17,7 +17,7 @@ def solve(**arguments):
 def test_finds_rosenbrocks_minimum_and_counts_its_calls():
     calls = []
     result = solve(jac=lambda x: calls.append(x) or rosen_der(x), tol=1e-7, options={"maxiter": 5000})
-    assert (result.success, result.status, result.njev, result.nfev) == (True, 0, len(calls), 1)
+    assert (result.success, result.status, result.njev, result.nfev) == (True, 0, len(calls), 2)
     np.testing.assert_allclose(result.x, [1, 1], atol=1e-6)
     assert result.fun == rosen(result.x) and (result.jac == rosen_der(result.x)).all()
 
@@ -54,6 +54,33 @@ def test_divergence_is_a_failure():
     assert (result.success, result.status) == (False, 3) and "Diverged" in result.message
 
 
+@pytest.mark.parametrize("rule", [None, "adam", METHOD.args[0]])
+@pytest.mark.parametrize("bounds", [[(None, 0.5), (0, None)], Bounds([-np.inf, 0], [0.5, np.inf])])
+def test_bounds_in_both_of_scipys_forms(rule, bounds):
+    def fun(x):
+        assert x[0] <= 0.5 and x[1] >= 0
+        return rosen(x), rosen_der(x)
+
+    result = solve(fun=fun, x0=[0, -1], jac=True, bounds=bounds, method=ds.scipy_method(rule))
+    assert result.success and result.fun == pytest.approx(0.25) and result.x == pytest.approx([0.5, 0.25], abs=1e-6)
+
+
+def test_no_success_where_the_objective_is_nan():
+    """The gradient is finite where the logarithm is not, and is zero at -1."""
+    method = ds.scipy_method(ds.Momentum(lr=0.1))
+    with np.errstate(invalid="ignore"):
+        result = minimize(lambda x: x[0] ** 2 / 2 - np.log(x[0]), [4.0], jac=lambda x: x - 1 / x, method=method)
+    assert result.x == pytest.approx(-1, abs=1e-4)
+    assert (result.success, result.status) == (False, 3) and "the value is nan" in result.message
+
+
+def test_no_success_at_a_point_worse_than_the_start():
+    """The rate throws the point far from the well, where the gradient vanishes."""
+    well = {"fun": lambda x: -np.exp(-x @ x), "jac": lambda x: 2 * x * np.exp(-x @ x), "x0": [1.0]}
+    result = solve(**well, method=ds.scipy_method(ds.SGD(20.0)))
+    assert abs(result.jac) < 1e-5 and not result.success and "the value rose" in result.message
+
+
 def test_pickles_and_serves_basinhopping():
     local = {"method": pickle.loads(pickle.dumps(METHOD)), "jac": lambda x: 4 * x**3 - 4 * x + 0.5}
     result = basinhopping(lambda x: x**4 - 2 * x**2 + x / 2, [1.0], 8, stepsize=2, minimizer_kwargs=local, rng=0)
@@ -63,7 +90,8 @@ def test_pickles_and_serves_basinhopping():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"bounds": [(0, 1), (0, 1)]}, "cannot honour bounds"),
+        ({"bounds": [0, 1]}, "a pair .* for each variable"),
+        ({"bounds": [(0, 1), (3, 2)]}, "cross"),
         ({"constraints": {"type": "eq", "fun": sum}}, "cannot honour constraints"),
         ({"hess": rosen_hess}, "cannot honour hess"),
         ({"jac": None}, "needs the gradient"),

@@ -42,8 +42,8 @@ def _sides(bounds: Any, params: Any) -> tuple[Any, Any]:
     low, high = bounds
     two_variables = isinstance(params, np.ndarray) and params.shape == (2,)
     if two_variables and np.shape(low) == np.shape(high) == (2,):
-        written_as_pairs = not isinstance(bounds, tuple) and not isinstance(low, np.ndarray)
-        if written_as_pairs or np.array_equal(low, high):
+        pair_of_arrays = isinstance(low, np.ndarray) and not isinstance(bounds, np.ndarray)
+        if not pair_of_arrays and (not isinstance(bounds, tuple) or np.array_equal(low, high)):
             raise ValueError(f"{_FORM}, and {bounds!r} may be a pair for each variable. {advice}")
     return low, high
 

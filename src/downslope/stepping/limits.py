@@ -21,6 +21,10 @@ class Limits(NamedTuple):
         """Return the sides that need a slot. Like any slot's, their values are finite."""
         return {name: np.nan_to_num(side) for name, side in zip(BOUND_SLOTS, self, strict=True) if side.ndim}
 
+    def resists(self, w: np.ndarray, g: np.ndarray) -> np.ndarray:
+        """Return where a weight is on a bound, and downhill lies beyond it."""
+        return np.where(g > 0, w <= self.low, w >= self.high)
+
     def fence(self, holds: bool) -> "Fence":
         low, high = (name if side.ndim else float(side) for name, side in zip(BOUND_SLOTS, self, strict=True))
         return Fence(low, high, holds)
@@ -50,9 +54,8 @@ class Fence:
         return w if self.high == np.inf else np.where(w > high, high, w)
 
     def resists(self, w: Array, g: Array, state: State) -> Array:
-        """Return where a weight is on a bound, and downhill lies beyond it."""
-        low, high = self._sides(state)
-        return np.where(g > 0, w <= low, np.where(g < 0, w >= high, False))
+        return self._sides(state).resists(w, g)
 
-    def _sides(self, state: State) -> list[Array]:
-        return [getattr(state, side) if isinstance(side, str) else side for side in (self.low, self.high)]
+    def _sides(self, state: State) -> Limits:
+        sides: list[Array] = [getattr(state, side) if isinstance(side, str) else side for side in (self.low, self.high)]
+        return Limits(*sides)

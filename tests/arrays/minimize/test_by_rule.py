@@ -164,17 +164,74 @@ def test_frames_and_sparse_matrices_go_by_position():
     [
         ({"x0": [1, math.nan, 2]}, "x0 must hold finite"),
         ({"x0": "abc"}, "x0 must hold finite"),
-        ({"x0": {"a": [1j]}}, "x0's 'a' must"),
+        ({"x0": {"a": [math.inf]}}, "x0's 'a' must"),
         ({"x0": []}, "no parameters"),
-        ({"rule": "adam"}, "rule must be"),
+        ({"rule": ds.Adam}, "rule must be"),
+        ({"rule": "adan"}, "no optimizer 'adan'"),
         ({"max_steps": -1}, "max_steps must be"),
         ({"tol": math.nan}, "tol must be"),
         ({"grad": lambda x: None}, "got NoneType"),
-        ({"grad": lambda x: 0.0}, r"gradient has shape \(\)"),
+        ({"grad": lambda x: x @ x}, "one number, like a loss, in place of the gradient"),
+        ({"grad": lambda x: (x @ x, x)}, "pass with_value=True"),
+        ({"grad": lambda x: (x, x @ x), "with_value": True}, "wrong way round"),
+        ({"with_value": True}, r"must return \(value, gradient\)"),
+        ({"bounds": (1, [2, 0, 2])}, r"cross at \[1\]"),
         ({"batch_size": 4}, "pass data="),
         ({"data": (np.ones(3), np.ones(4))}, r"same number of rows.*\[3, 4\]"),
     ],
 )
-def test_bad_input_is_refused(change, message):
+@pytest.mark.parametrize("rule", [None, "sgd", ds.SGD()])
+def test_bad_input_is_refused(rule, change, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        ds.minimize(**{"grad": bowl, "x0": np.zeros(3), "rule": ds.SGD()} | change)
+        ds.minimize(**{"grad": bowl, "x0": np.zeros(3), "rule": rule} | change)
+
+
+def test_values_follow_the_path():
+    def both(x):
+        return bowl(x) @ bowl(x) / 2, bowl(x)
+
+    result = ds.minimize(both, np.zeros(3), ds.SGD(0.5), with_value=True, record_path=True)
+    assert result.success and result.fun == both(result.x)[0]
+    assert result.values.tolist() == [both(x)[0] for x in result.path]
+
+
+@pytest.mark.parametrize("options", [{}, {"data": np.zeros(4), "batch_size": 2}], ids=["whole", "batches"])
+@pytest.mark.parametrize(
+    ("function", "finding"),
+    [
+        (lambda x, *_: (-np.exp(-x @ x), 2 * x * np.exp(-x @ x)), "the value rose from -0.367879"),
+        (lambda x, *_: (1.0 if x[0] > 0 else math.nan, np.maximum(x, 0)), "the value is nan"),
+    ],
+    ids=["plateau", "NaN"],
+)
+def test_a_small_gradient_is_no_success_at_a_bad_value(function, finding, options):
+    result = ds.minimize(function, [1.0], ds.SGD(20.0), with_value=True, **options)
+    assert result.gradient_norm < 1e-5 and result.status == "diverged"
+    assert finding in result.message and "lower rate" in result.message
+
+
+@pytest.mark.parametrize(
+    ("rule", "options", "advice"),
+    [
+        (ds.Adam(1e-4), {}, "still on its way"),
+        (ds.Lion(0.03), {}, "circling"),
+        (ds.AdamW(0.1), {}, "weight_decay"),
+        (ds.SGD(0.1), {"data": np.array([1.0, -1.0]), "batch_size": 1}, "Noise"),
+    ],
+)
+def test_the_advice_fits_why_the_steps_ran_out(rule, options, advice):
+    result = ds.minimize(lambda x, noise=0: bowl(x) + noise, np.zeros(3), rule, **options)
+    assert result.status == "out of steps" and advice in result.message
+
+
+@pytest.mark.parametrize(
+    ("rule", "options"), [(ds.Adam(0.1), {}), (ds.ScheduleFreeAdamW(0.3), {}), (ds.SGD(0.5), {"average": 0.9})]
+)
+def test_success_within_bounds_is_judged_on_the_projected_gradient(rule, options):
+    def grad(x):
+        assert x.min() >= 0 and x.max() <= 0.8
+        return bowl(x)
+
+    result = ds.minimize(grad, np.full(3, 9.0), rule, bounds=(0, 0.8), tol=1e-4, **options)
+    assert result.success and result.x == pytest.approx([0.8, 0, 0.5], abs=1e-4)
+    assert result.gradient == pytest.approx([-0.2, 2, 0], abs=1e-4) and result.gradient_norm <= 1e-4

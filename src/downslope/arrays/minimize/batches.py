@@ -46,6 +46,14 @@ class Batches:
             stop = min(start + self._size, self._rows)
             yield (stop - start) / self._rows, tuple(array[start:stop] for array in self._arrays)
 
+    def sample(self, count: int) -> list[tuple[float, Batch]]:
+        """Return an epoch as `in_order` does, or if that is more than `count` batches, so many of random rows."""
+        if count >= self.per_epoch:
+            return list(self.in_order())
+        random = np.random.default_rng(self._seed).spawn(1)[0]  # not the rows that training sees first
+        chosen = random.choice(self._rows, (count, self._size), replace=False)
+        return [(1 / count, tuple(array[rows] for array in self._arrays)) for rows in chosen]
+
 
 def _indexable(array: Any) -> Any:
     """Return something whose rows go by position: a pandas object's go by label."""
