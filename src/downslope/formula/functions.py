@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Tape = Symbol = Any  # `symbols` imports this module
+# From `symbols`, which imports this module.
+Tape = Any
+Symbol = Any
 
 
 class Misfit(TypeError):

@@ -119,7 +119,8 @@ def _record(rule: Rule, shape: Shape, shapes: dict[str, Shape]) -> tuple[Formula
     if undeclared := vars(state).keys() - before.keys():
         raise TypeError(f"state.{min(undeclared)} is assigned, but is not named in slots or scalars")
     read = {operand for node in tape.nodes for operand in node.operands}
-    slots, scalars = [], []
+    slots: list[tuple[str, int]] = []
+    scalars: list[tuple[str, int]] = []
     for name, value in vars(state).items():
         symbol = tape.broadcast(value, shapes[name]) if name in shapes else tape.symbol(value)
         if symbol.extent != shapes.get(name):

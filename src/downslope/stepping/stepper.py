@@ -84,7 +84,8 @@ class Stepper:
         self._rates: list[Rate] = [rule.lr for rule in self.rules]
         self.scheduled = any(map(callable, self._rates))
 
-        known, routines, parts = Routines(), [], []
+        known, routines = Routines(), []
+        parts: list[Part] = []
         for (name, array), group in zip(weights.items(), groups, strict=True):
             routine = known.of(options.extend(self.rules[group], array.shape, array.dtype.name), array.shape)
             if name in limits:

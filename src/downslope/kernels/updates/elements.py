@@ -1,5 +1,7 @@
 """Reading, writing and generating one vector of a loop's elements, as LLVM IR."""
 
+from collections.abc import Callable
+
 from llvmlite import ir
 
 from downslope.kernels.runtime import vector_ir
@@ -36,14 +38,17 @@ def store(b: ir.IRBuilder, x: Value, pointer: Value) -> None:
     vector_ir.store(b, convert(b, x, kind), pointer)
 
 
-def eye(b: ir.IRBuilder, kind: ir.VectorType, off_diagonal: Value) -> Value:
+def _eye(b: ir.IRBuilder, kind: ir.VectorType, off_diagonal: Value) -> Value:
     on_diagonal = b.icmp_signed("==", off_diagonal, constant(off_diagonal.type, 0))
     return b.select(on_diagonal, constant(kind, 1), constant(kind, 0))
 
 
-def uniform(b: ir.IRBuilder, kind: ir.VectorType, seed: Value, counter: Value, positions: Value) -> Value:
+def _uniform(b: ir.IRBuilder, kind: ir.VectorType, seed: Value, counter: Value, positions: Value) -> Value:
     """The top 23 bits of a hash, as the middle of one of as many equal parts of (0, 1)."""
     key = vector_ir.scramble(b, b.fptosi(seed, INT), b.fptosi(counter, INT))
     bits = b.lshr(vector_ir.scramble(b, splat(b, key, kind.count), positions), constant(positions.type, 41))
     part = b.sitofp(b.trunc(bits, ir.VectorType(INT32, kind.count)), kind)
     return b.fmul(b.fadd(part, constant(kind, 0.5)), constant(kind, 2.0**-23))
+
+
+GENERATORS: dict[str, Callable[..., Value]] = {"eye": _eye, "uniform": _uniform}

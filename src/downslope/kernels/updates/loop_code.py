@@ -20,6 +20,7 @@ from downslope.kernels.updates import elements
 
 POSITION = "position"  # the kind of an operand that has no memory: each element is its own offset
 
+_WORK = OPERATIONS | elements.GENERATORS
 _NEUTRAL = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
 _SHORT = 6  # with no more steps than this, a sum waits on its additions unless it has several in flight
 
@@ -40,7 +41,7 @@ class Step(NamedTuple):
 class Write(NamedTuple):
     value: int
     access: Access
-    fold: str | None = None  # for a reduction, the operation that joins the value to what is there
+    fold: str = ""  # for a reduction, the operation that joins the value to what is there
 
 
 class Body(NamedTuple):
@@ -129,7 +130,7 @@ class _Emitter:
     def _begin(self, write: Write) -> _Walk:
         """Return a write's walk. If it is a reduction, first clear the results that this call makes."""
         b, walk = self.b, self._walk(write.access)
-        if write.fold is None:
+        if not write.fold:
             return walk
         grain, results = next(self.words), next(self.words)
         pointer = b.gep(walk.pointer, [b.mul(b.udiv(self.start, grain), results)])
@@ -175,7 +176,7 @@ class _Emitter:
                     self._write(folded, b.gep(out.pointer, [out.offset]), write.fold)
             start = end
 
-    def _write(self, x: Value, pointer: Value, fold: str | None) -> None:
+    def _write(self, x: Value, pointer: Value, fold: str) -> None:
         if fold:
             before = vector_ir.load(self.b, pointer, x.type.count)
             x = OPERATIONS[fold](self.b, before, convert(self.b, x, before.type))
@@ -187,20 +188,16 @@ class _Emitter:
             values[next(positions)] = self._read(walk, i, width)
         kind = ir.VectorType(self.real, width)
         for op, args, guard in self.body.steps:
-            if op == "uniform":
-                work = functools.partial(elements.uniform, self.b, kind, *map(self.numbers.__getitem__, args[:2]))
-                args = args[2:]
+            if op in elements.GENERATORS:  # they take numbers as they are, and then positions
+                operands = [kind, *(self.numbers[arg] for arg in args[:-1]), values[args[-1]]]
             else:
-                work = functools.partial(elements.eye, self.b, kind) if op == "eye" else self._operation(op)
-            values[next(positions)] = self._guarded(guard, work, [values[arg] for arg in args])
+                operands = [values[arg] for arg in args]
+            values[next(positions)] = self._guarded(guard, _WORK[op], operands)
         return values
-
-    def _operation(self, op: str) -> Callable[..., Value]:
-        return functools.partial(OPERATIONS[op], self.b)
 
     def _guarded(self, guard: tuple[tuple[int, bool], ...], work: Callable[..., Value], args: list[Value]) -> Value:
         if not guard:
-            return work(*args)
+            return work(self.b, *args)
         b, (test, truth), before = self.b, guard[0], self.b.block
         holds = b.fcmp_unordered("!=", self.numbers[test], DOUBLE(0))
         with b.if_then(holds if truth else b.not_(holds)):

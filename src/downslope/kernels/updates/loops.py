@@ -27,7 +27,7 @@ class Pass(NamedTuple):
 class Output(NamedTuple):
     value: int
     view: View
-    fold: str | None = None
+    fold: str = ""
     size: int = 1  # of a reduction's result
 
 
@@ -130,7 +130,7 @@ def _work_of(loop: Loop, program: Program, memory: Memory) -> Work:
     for node in loop.keeps:
         op, args, shape = nodes[node]
         value = values[args[0] if op in REDUCTIONS else node]
-        outputs.append(Output(value, memory.keep(node), REDUCTIONS.get(op), math.prod(shape or ())))
+        outputs.append(Output(value, memory.keep(node), REDUCTIONS.get(op, ""), math.prod(shape or ())))
     return Work(given, numbers, reads, steps, outputs)
 
 

@@ -43,7 +43,8 @@ class RuleCode:
         self.measure, self.measure_words = _measuring_code(storage)
         self.cost = self.widest = self.spare = 0
 
-        rounds, stages = [], []
+        rounds: list[Round] = []
+        stages: list[Stage] = []
         for stage in self._program.stages:
             if isinstance(stage, lowering.Total):
                 term, total = memory.find(self._nodes[stage.node].args[0]), memory.keep(stage.node)
@@ -57,7 +58,7 @@ class RuleCode:
         self.rounds = (Round * len(rounds))(*rounds)
         (self.advance,) = self._loop(self._program.advance) if formula.scalars else [Stage()]
 
-    def _table(self, kind: Any, items: list[Any]) -> int:
+    def _table(self, kind: Any, items: list[Any]) -> Any:
         return self._held((kind * len(items))(*items))
 
     def _held(self, data: Any) -> int:
@@ -86,10 +87,10 @@ class RuleCode:
         self.memory.keep(call.node)
         matrices = [self._matrix(node) for node in (call.node, *args)]
         if op == "matmul":
-            return [self._product(*matrices, symmetric=call.symmetric)]
+            return [self._product(call.symmetric, *matrices)]
         return self._qr(*matrices) if op == "qr" else [self._eigh(*matrices)]
 
-    def _product(self, out: Matrix, left: Matrix, right: Matrix, symmetric: bool) -> Stage:
+    def _product(self, symmetric: bool, out: Matrix, left: Matrix, right: Matrix) -> Stage:
         self.spare = whole.SPARE_BYTES
         job = self._held(whole.Product(out, left, right, symmetric))
         cost = out.rows * out.columns * left.columns // _TERMS_PER_UNIT // (2 if symmetric else 1)

@@ -107,7 +107,8 @@ class TensorBatch(Batch):
             if gradient is not None:
                 alike[self._kinds[index], self.clocks[index].tobytes(), self.constants[index].tobytes()].append(index)
         for indices in alike.values():
-            rows, size = {}, 0
+            rows: dict[int, Row] = {}
+            size = 0
             for index in indices:
                 tensors: list[Any] = [self.members[index].parameter, gradients[index], *self.members[index].slots]
                 rows[index] = [torch.view_as_real(t) if t.is_complex() else t for t in tensors]
@@ -125,7 +126,8 @@ class TensorBatch(Batch):
     def _finish(self, runs: list[tuple[int, Run]]) -> None:
         """Take the runs, each with its group, from total to total."""
         while runs:
-            waiting, terms = [], defaultdict(list)
+            waiting = []
+            terms: dict[int, list[Tensor]] = defaultdict(list)
             for group, run in runs:
                 if asked := self.proceed(run):
                     waiting.append((group, run, asked[0]))
