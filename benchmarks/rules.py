@@ -130,7 +130,7 @@ def cell(name: str, shapes: Shapes, large: bool) -> str:
     count = 10 if name == "soap" else 1  # one renewal of its bases
     for step in steps.values():
         step()
-    rounds = 1 if large and name == "soap" else 3
+    rounds = 1 if large and name == "soap" else 2
     seconds = race({label: repeated(step, count) for label, step in steps.items()}, rounds, span=0.03)
     through_torch, on_arrays = seconds.pop("through torch"), seconds.pop("on arrays")
     fastest = min(seconds, key=seconds.__getitem__)
