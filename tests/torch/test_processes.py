@@ -20,6 +20,8 @@ OPTIMIZERS = {
     "clipped and checked": lambda model: ours.AdamW(model, lr=0.05, clip_norm=0.1, error_if_nonfinite=True),
     "schedule-free": lambda model: ours.ScheduleFreeAdamW(model, lr=0.05),
     "averaged muon": lambda model: ours.Muon(model, lr=0.05, average=0.5, clip_norm=0.1),
+    "state of other shapes": lambda model: ours.Adafactor(model, lr=0.05),
+    "totals": lambda model: ours.Prodigy(model),
 }
 
 
