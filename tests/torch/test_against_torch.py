@@ -22,6 +22,9 @@ CASES = [(name, {}) for name in NAMES] + [
     ("NAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
     ("RAdam", {"weight_decay": 0.1, "betas": (0.8, 0.9)}),
 ]
+NEW_TORCH = hasattr(torch.optim, "Muon")
+if not NEW_TORCH:  # its Adagrad makes state only when it is made, and fails on any parameter that comes later
+    CASES = [case for case in CASES if case[0] != "Adagrad"]
 each_case = pytest.mark.parametrize(("name", "settings"), CASES, ids=str)
 
 
@@ -60,7 +63,7 @@ def through_a_file(optimizer):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
-@pytest.mark.parametrize("name", [*NAMES, "Muon"])
+@pytest.mark.parametrize("name", [*NAMES, "Muon"] if NEW_TORCH else NAMES)
 def test_arguments_and_defaults_are_torchs(name):
     def arguments(kind):
         return [(p.name, p.kind, p.default) for p in inspect.signature(kind).parameters.values()]
@@ -106,7 +109,8 @@ def test_a_fused_capturable_or_older_checkpoint_loads():
     step_together(theirs)
     saved, b = through_a_file(theirs), copy.deepcopy(a)
     saved["param_groups"][0]["capturable"] = True
-    del saved["param_groups"][0]["decoupled_weight_decay"], saved["param_groups"][0]["maximize"]
+    for newer in ("decoupled_weight_decay", "maximize"):
+        saved["param_groups"][0].pop(newer, None)
     saved["state"][0]["step"] = 8
     mine = ours.AdamW(b)
     mine.load_state_dict(saved)
@@ -193,6 +197,7 @@ def test_sparse_gradients(name, settings):
     assert_same(first.weight, second.weight)
 
 
+@pytest.mark.skipif(not NEW_TORCH, reason="torch has no Muon")
 @pytest.mark.parametrize("adjust_lr_fn", [None, "match_rms_adamw"])
 def test_muon_matches_torch_when_that_is_kept_from_bfloat16(adjust_lr_fn, device, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)

@@ -24,6 +24,8 @@ from downslope.torch.backends.tensors import TensorBatch
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:Detected an existing checkpoint")
 
+needs_new_torch = pytest.mark.skipif(torch.__version__ < "2.13", reason="depends on the keys that torch saves")
+
 # For each rule of version 0.1: the weights and checkpoint after three steps, some gradients, and the next weights.
 RELEASED = torch.load(Path(__file__).with_name("checkpoints-0.1.pt"), weights_only=True)
 
@@ -58,7 +60,7 @@ def test_a_checkpoint_of_the_first_release_resumes(name):
     assert_close(parameters, case["next"], rtol=1e-12, atol=1e-12)
 
 
-@pytest.mark.parametrize("named", [True, False], ids=["ours", "distributed"])
+@pytest.mark.parametrize("named", [True, pytest.param(False, marks=needs_new_torch)], ids=["ours", "distributed"])
 def test_every_other_rules_checkpoint_is_refused(named):
     optimizers = {name: descend(ours.Optimizer(layer(), kind()), [1]) for name, kind in RULES.items()}
     accepted = set()
@@ -143,7 +145,7 @@ def through_a_distributed_checkpoint(source, target, folder, flat=False):
 
 
 @pytest.mark.parametrize("libraries", [(torch.optim, ours), (ours, torch.optim)], ids=["from torch", "to torch"])
-@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("flat", [False, pytest.param(True, marks=needs_new_torch)])
 @pytest.mark.parametrize("name", ["SGD", "Adagrad", "RMSprop", "Adam", "AdamW", "Adamax", "NAdam", "RAdam"])
 def test_a_distributed_checkpoint_crosses_over(name, flat, libraries, tmp_path):
     settings = {"momentum": 0.9} if name == "SGD" else {}

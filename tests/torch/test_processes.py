@@ -76,6 +76,7 @@ def work(rank, folder):
     distributed.destroy_process_group()
 
 
+@pytest.mark.skipif(not hasattr(torch.cpu.Stream, "record_event"), reason="this torch cannot shard on a CPU")
 @pytest.mark.skipif(sys.platform == "win32", reason="names the loopback interface")
 def test_replicated_and_sharded_processes_predict_as_one_does(tmp_path):
     loopback = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from downslope.kernels.updates.guarded import BAD_GRADIENT, GuardedUpdater
+from downslope.kernels.updates.guard.guarded import BAD_GRADIENT, GuardedUpdater
 from downslope.stepping.stepper import Stepper
 
 

@@ -103,9 +103,7 @@ def _require_same_rule(rule: Rule, group: dict[str, Any], saved: dict[str, Any],
     if name not in (None, rule.name) and (name, kind) != ("adam", AdamW):
         raise ValueError(f"The checkpoint is from the rule {name}, not {rule.name}.")
     for key in rule.settings():
-        # A flag may be newer than the checkpoint, or an addition of ours to torch's rule.
-        is_addition = key not in peer_keys(kind) and (peer_of(kind) or isinstance(group.get(key), bool))
-        if key in group and key not in saved and key not in (_DECOUPLED, *FLAGS) and not is_addition:
+        if key in group and key not in saved and not _may_lack(kind, key, group[key], saved):
             raise ValueError(f"The checkpoint has no setting {key!r}, so it is not from {kind.__name__}.")
     try:
         require_known_keys(rule, saved)
@@ -113,6 +111,13 @@ def _require_same_rule(rule: Rule, group: dict[str, Any], saved: dict[str, Any],
         raise ValueError(f"The checkpoint is not from {kind.__name__}. {error}") from None
     if kind is Adam and name is None and saved.get(_DECOUPLED) and not group.get(_DECOUPLED):
         raise ValueError(f"The checkpoint has {_DECOUPLED}=True, as AdamW's do. Use AdamW, or give Adam that setting.")
+
+
+def _may_lack(kind: type[Rule], key: str, value: Any, saved: dict[str, Any]) -> bool:
+    """Whether a setting is ours and not torch's, or is a flag that may be newer than the checkpoint."""
+    if key == _DECOUPLED:  # older versions of torch lack it, but they never have a hint that the newer do not
+        return saved.keys() & FLAGS.keys() <= peer_keys(kind) or key not in peer_keys(kind)
+    return key not in peer_keys(kind) if peer_of(kind) else isinstance(value, bool) or key in FLAGS
 
 
 def _take_training_weights(parameter: Tensor, state: dict[str, Any], key: Any) -> Tensor | None:

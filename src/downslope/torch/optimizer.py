@@ -11,11 +11,10 @@ from torch.optim.optimizer import ParamsT
 
 from downslope.rules import Rule
 from downslope.stepping.interrupts import signals_held
-from downslope.stepping.modes import Modes
 from downslope.stepping.options import Options
-from downslope.stepping.routine import Routine
 from downslope.stepping.stepper import require_rule
-from downslope.torch import private, shards
+from downslope.torch import private
+from downslope.torch.averages import TensorModes
 from downslope.torch.checkpoints import Loaded, checked_checkpoint, completed_checkpoint
 from downslope.torch.running import scaling
 from downslope.torch.running.checks import is_dummy_step, whole_or_not_at_all
@@ -24,10 +23,9 @@ from downslope.torch.settings.groups import Group, completed_group
 from downslope.torch.settings.keys import group_defaults, holds_tensor, plain
 from downslope.torch.settings.layers import group_of
 from downslope.torch.settings.rates import Schedules
-from downslope.torch.state import evaluation_weights
 
 
-class Optimizer(Modes, private.TakesScaling, torch.optim.Optimizer):
+class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
     """Updates torch's parameters with any rule, your own included.
 
     Args:
@@ -48,7 +46,6 @@ class Optimizer(Modes, private.TakesScaling, torch.optim.Optimizer):
 
     _options = Options()
     _as_given: Mapping[str, Any] = {}  # settings that are tensors stay so, since their owner may change them in place
-    _regathering: shards.Regathering | None = None
 
     def __init__(
         self,
@@ -174,41 +171,15 @@ class Optimizer(Modes, private.TakesScaling, torch.optim.Optimizer):
             doubt, self._doubt = self._doubt, None
             doubt.resolve()
 
-    def _averaging(self) -> dict[Tensor, Routine]:
-        """The routines of the parameters that have begun to keep an average."""
-        routines: dict[Tensor, Routine] = {}
-        for group in self.param_groups:
-            settings = Group(self.rule, self._options, group)
-            routines |= {
-                p: settings.routine_for(kind) for p, kind in settings.kinds(group["params"]) if self.state.get(p)
-            }
-        return {p: routine for p, routine in routines.items() if routine.rule.averages}
-
     def _averages(self) -> dict[Tensor, Tensor]:
         self._settle()
-        return {p: evaluation_weights(p, routine, self.state[p]) for p, routine in self._averaging().items()}
-
-    def _copy(self, key: Tensor) -> Tensor:
-        return key.detach().clone()
-
-    def _put(self, key: Tensor, weights: Tensor) -> None:
-        key.detach().copy_(weights)
-
-    def _holds(self, key: Tensor, weights: Tensor) -> bool:
-        return torch.equal(key.detach(), weights.to(key.device))
-
-    def _enter(self, evaluating: bool, weights: Mapping[Any, Any], set_aside: Mapping[Any, Any]) -> None:
-        super()._enter(evaluating, weights, set_aside)
-        if self._regathering:
-            self._regathering.end()
-        self._regathering = shards.Regathering() if any(map(shards.is_sharded, set_aside)) else None
+        return super()._averages()
 
     def state_dict(self) -> dict[str, Any]:
         """Return the state as torch does: its own tensors, or copies of them if another thread makes the steps."""
         with self._turn:
             self._settle()
-            averaging = self._averaging() if self._evaluating else {}
-            set_aside = {p: self._set_aside[p] if p in self._set_aside else self._copy(p) for p in averaging}
+            set_aside = self._training_weights()
 
             def complete(_: Any, packed: dict[str, Any]) -> dict[str, Any]:
                 return completed_checkpoint(self.rule, self.param_groups, packed, set_aside)

@@ -75,20 +75,3 @@ def share_clock(routine: Routine, state: dict[str, Any], clock: np.ndarray) -> N
     for position, name in enumerate(routine.clock_names):
         clock[position] = float(state.get(name, clock[position]))
         state[name] = torch.from_numpy(clock[position, ...])
-
-
-@torch.no_grad()
-def evaluation_weights(parameter: Tensor, routine: Routine, state: dict[str, Any]) -> Tensor:
-    """Return the weights to predict with, as a tensor like the parameter."""
-    elementwise = routine.formula.shape is None
-    part_of = shards.local if elementwise else shards.whole
-    turned = np.transpose if routine.rule.rule.oriented else np.asarray
-
-    def as_rule_sees(tensor: Tensor) -> np.ndarray:
-        return turned(part_of(tensor).to(precision_of(tensor)).numpy(force=True))
-
-    arrays = {name: as_rule_sees(value) for name, value in state.items() if torch.is_tensor(value)}
-    weights = torch.from_numpy(turned(np.asarray(routine.evaluation_weights(as_rule_sees(parameter), arrays))))
-    result = torch.empty_like(parameter)
-    shards.local(result).copy_(weights if elementwise else shards.local(shards.spread_like(result, weights)))
-    return result

@@ -14,7 +14,7 @@ from numba import types
 
 from downslope.kernels.runtime.compiling import compiled, machine_code
 from downslope.kernels.runtime.pointers import Pointer, address_of, external, pointer_to, struct, words_at
-from downslope.kernels.updates.guarded import Guard, GuardedUpdater, guarded_update
+from downslope.kernels.updates.guard.guarded import Guard, GuardedUpdater, guarded_update
 from downslope.kernels.updates.job import GRADIENT, WEIGHTS
 
 IRREGULAR = -1

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numpy.typing import DTypeLike
 
 from downslope.kernels.runtime import vector_ir
 from downslope.kernels.runtime.compiling import entry_point
@@ -37,7 +36,7 @@ class _Rows(ctypes.Structure):
 class RowMover:
     """For contiguous tables of one height."""
 
-    def __init__(self, height: int, precision: DTypeLike) -> None:
+    def __init__(self, height: int, precision: str) -> None:
         self._rows, self._room = _Rows(height=height), -1
         self._address = address_of(self._rows)
         self._number, self._move, self._add = entry_point(_number), entry_point(_move), entry_point(_add, precision)
@@ -45,7 +44,7 @@ class RowMover:
     @staticmethod
     def tables(rows: Sequence[tuple[int, int, int]]) -> ctypes.Array:
         """Each has the addresses of a table and of room for its rows, and the bytes in a row."""
-        return (_Table * len(rows))(*rows)
+        return (_Table * len(rows))(*(_Table(*row) for row in rows))
 
     def choose(self, numbers: int, given: int) -> int:
         """Take the row numbers at an address, and return how many are distinct."""

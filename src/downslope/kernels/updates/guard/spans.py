@@ -1,7 +1,6 @@
 """Passes over all the memory that an update writes: finding each array's range, copying it, and copying it back."""
 
 import ctypes
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +13,8 @@ from downslope.kernels.runtime.host import REGISTER_BYTES
 from downslope.kernels.runtime.pointers import Pointer, address_of, copy_bytes, returning, struct
 from downslope.kernels.runtime.threads import portion
 from downslope.kernels.runtime.vector_ir import DOUBLE, INT, Value
+from downslope.kernels.updates.guard.ranges import Range, widen
 from downslope.kernels.updates.job import Update, share_out
-from downslope.kernels.updates.ranges import Range
 
 # Which arrays a pass is over.
 WEIGHTS_ONLY, SLOTS_ONLY, EVERYTHING = 1, 2, 3
@@ -74,14 +73,6 @@ def survey(spans: Spans, job: Update, roles: int) -> None:
     for share in range(1, shares):
         for index in range(spans.count):
             widen(spans.found[index], spans.found[share * spans.count + index])
-
-
-@compiled
-def widen(kept: Range, other: Range) -> None:
-    if math.isfinite(other.low) and math.isfinite(other.high):
-        kept.low, kept.high = np.minimum(kept.low, other.low), np.maximum(kept.high, other.high)
-    else:
-        kept.low = kept.high = math.nan
 
 
 @compiled

@@ -43,7 +43,8 @@ class RangeProgram:
     """A formula's operations, on a table of ranges that starts with one for each input.
 
     Attributes:
-        ranges: in the order of `inputs`, then the constants, then the rest.
+        ranges: of the gradient, the rate, the weights, the slots, t and the scalars; then of all else.
+        operations: the first `fixed` of which depend only on constants.
         results: the positions of the new weights, slots and scalars.
     """
 
@@ -66,9 +67,16 @@ class RangeProgram:
         arrays = [formula.weights, *(node for _, node in formula.slots)]
         results = [*map(self._as_element, arrays), *(self._places[node] for _, node in formula.scalars)]
         self.results = np.array(results, np.int64)
-        self.operations = (Operation * len(self._operations))(*_needed(self._operations, results))
-        self.count = len(_needed(self._operations, results))
-        self.ranges = np.repeat(self._values, 2)
+        self.ranges = np.stack([self._values] * 2, axis=1)
+
+        known, fixed, varying = set(range(len(names), len(names) + len(constants))), [], []
+        for operation in _needed(self._operations, results):
+            if known.issuperset((operation.x, operation.y, operation.z)):
+                known.add(operation.result)
+                fixed.append(operation)
+            else:
+                varying.append(operation)
+        self.fixed, self.operations = len(fixed), (Operation * (len(fixed) + len(varying)))(*fixed, *varying)
 
     def _as_element(self, node: int) -> int:
         """A number meets an array in the array's precision."""
@@ -89,6 +97,19 @@ def _needed(operations: list[Operation], results: list[int]) -> list[Operation]:
         if operation.result in needed:
             needed |= {operation.x, operation.y, operation.z}
     return [operation for operation in operations if operation.result in needed]
+
+
+@compiled
+def is_finite(given: Range) -> bool:
+    return math.isfinite(given.low) and math.isfinite(given.high)
+
+
+@compiled
+def widen(kept: Range, other: Range) -> None:
+    if is_finite(kept) and is_finite(other):
+        kept.low, kept.high = min(kept.low, other.low), max(kept.high, other.high)
+    else:
+        kept.low = kept.high = math.nan
 
 
 @compiled
