@@ -39,13 +39,13 @@ def curve_fit(model, times, truth):
     return function
 
 
-def test_the_compact_form_is_the_bfgs_update_of_the_pairs_that_it_remembers():
+def test_the_step_is_that_of_bfgs_on_the_pairs_that_are_remembered():
     random, curvature, pairs = np.random.default_rng(0), Curvature(6), []
     for _ in range(130):
         root, s = random.normal(size=(6, 6)), random.normal(size=6)
         pairs.append((s, (root @ root.T + np.eye(6)) @ s))
         curvature.learn(*pairs[-1])
-    inverse = np.eye(6) * curvature._base
+    inverse = curvature._memory.gamma * np.diag(curvature._scales if curvature.unevenness > 0 else np.ones(6))
     for s, y in pairs[-100:]:
         shear = np.eye(6) - np.outer(s, y) / (s @ y)
         inverse = shear @ inverse @ shear.T + np.outer(s, s) / (s @ y)

@@ -31,6 +31,11 @@ def compiled(function: F) -> F:
     return numba.extending.register_jitable(**_OPTIONS)(function)
 
 
+def summing(function: F) -> F:
+    """Like `compiled`, for a sum that may be taken in any order, and so in vector registers."""
+    return numba.extending.register_jitable(**_OPTIONS, fastmath={"reassoc"})(function)
+
+
 def machine_code(function: Callable[..., Any], precision: DTypeLike = np.float64, **kinds: Any) -> int:
     """Return the address of a function, compiled for the types that it is annotated with, or given here."""
     key: tuple[Any, ...] = (function, np.dtype(precision), *kinds.values())

@@ -54,7 +54,7 @@ class Caution:
             return False
         moves = abs(far.x - near.x)
         bold = (moves > self._recent_moves) & (moves > _BOLD_SHARE * abs(near.x))
-        if not bold.any():
+        if not np.count_nonzero(bold):
             return False
         stakes = moves * (abs(near.gradient) + abs(far.gradient))
         return stakes.dot(bold) > _BOLD_STAKE * stakes.sum()

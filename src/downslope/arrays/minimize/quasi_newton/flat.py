@@ -39,6 +39,7 @@ class Flat:
         self.size = self._spans[-1].stop
         self.is_double = all(real.dtype == float for real in reals)
         self.precision = float(np.finfo(float if self.is_double else np.float32).eps)
+        self._is_plain = isinstance(objective.start, np.ndarray) and objective.start.dtype == float
         self.limits = None
         if objective.limits:
             self.limits = Limits(np.full(self.size, -np.inf), np.full(self.size, np.inf))
@@ -58,10 +59,10 @@ class Flat:
     def at(self, x: np.ndarray) -> Point:
         value, answer = self._objective.call(self.tree(x), self._batch)
         parts = self._objective.checked(answer)
-        if parts[0].dtype == np.float32:
+        if parts[0].dtype.char in "fF":
             self.precision = float(np.finfo(np.float32).eps)
         gradient = projected = self._packed(parts)
-        squares = gradient.dot(gradient)
+        squares = float(gradient.dot(gradient))
         if not math.isfinite(squares + (value or 0)):
             return Point(x, value, gradient, gradient, math.nan)
         if self.limits:
@@ -75,9 +76,10 @@ class Flat:
 
     def tree(self, x: np.ndarray) -> Any:
         """Return a copy of a vector in the structure and precision of the start."""
-        copies = [view.astype(array.dtype) for view, array in zip(self._views(x), self._arrays, strict=True)]
-        start = self._objective.start
-        return copies[0] if isinstance(start, np.ndarray) else rebuild(start, iter(copies))
+        if self._is_plain:
+            return x.reshape(self._arrays[0].shape).copy()
+        copies = (view.astype(array.dtype) for view, array in zip(self._views(x), self._arrays, strict=True))
+        return rebuild(self._objective.start, copies)
 
     def _views(self, x: np.ndarray) -> list[np.ndarray]:
         return [
@@ -86,6 +88,8 @@ class Flat:
         ]
 
     def _packed(self, parts: list[np.ndarray]) -> np.ndarray:
+        if self._is_plain:
+            return parts[0].astype(float, order="C").ravel()
         x = np.empty(self.size)
         for view, part in zip(self._views(x), parts, strict=True):
             view[...] = part

@@ -11,7 +11,7 @@ from downslope.arrays.minimize.quasi_newton.flat import Flat, Point
 
 _MOST_VARIABLES = 1000
 # It stops on no tolerance of its own. In a longer run, a longer memory than it can afford saves calls.
-_OPTIONS = {"ftol": 0, "gtol": 0, "maxcor": 20, "maxiter": 100}
+_OPTIONS = {"ftol": 0, "gtol": 0, "maxcor": 20, "maxiter": 50}
 
 
 def suits(flat: Flat) -> bool:
@@ -30,7 +30,7 @@ def run(flat: Flat, start: Point, follow: Callable[[Point], bool]) -> None:
     def scaled(z: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal latest
         x = flat.nearest(z * unit)
-        if (x != latest.x).any():
+        if latest is not start or (x != start.x).any():
             latest = flat.at(x)
         if latest.value is None or math.isnan(latest.norm):
             raise _Leave
