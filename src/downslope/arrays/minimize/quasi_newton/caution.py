@@ -1,21 +1,34 @@
 """How far to trust a step. A leap over a valley or a pole can land where the gradient looks fine, or vanishes."""
 
-import math
-
 import numpy as np
 
 from downslope.arrays.minimize.quasi_newton.flat import Point
+from downslope.stepping.limits import Limits
 
 GROWTH = 4.0  # of one step over the last
 
 _FIRST_SHARE, _FIRST_LENGTH = 0.03, 0.01
-_FEW, _NEAR_ZERO, _APPROACH = 12, 0.02, 0.5
+_FEW, _KEPT_SHARE = 12, 0.25  # a power of two, so that the limit is exact in any precision
 _BOLD_SHARE, _FADING, _BOLD_STAKE, _BEND = 0.5, 0.5, 0.1, 0.25
 
 
-def first_length(point: Point) -> float:
-    """Return the length of a step with no curvature to go by: a small share of the variables that it would move."""
-    return _FIRST_SHARE * float(abs(point.x) @ abs(point.projected)) / point.norm or _FIRST_LENGTH
+def steepest_step(point: Point) -> np.ndarray:
+    """Return a step with no curvature to go by. Its length is a small share of the variables that it moves."""
+    downhill = point.projected / -np.linalg.norm(point.projected)
+    return downhill * (_FIRST_SHARE * abs(point.x).dot(abs(downhill)) or _FIRST_LENGTH)
+
+
+def keeping_signs(x: np.ndarray, bounds: Limits | None) -> Limits | None:
+    """Return limits that also keep each variable from nearing zero, if there are few.
+
+    A model's widths and rates have poles and plateaus there. While the other variables are far off, the gradient
+    often leads towards them, and turns once those have settled.
+    """
+    if x.size > _FEW or not x.any():
+        return bounds
+    low, high = bounds or (-np.inf, np.inf)
+    near_zero = _KEPT_SHARE * x
+    return Limits(np.where(x > 0, np.maximum(low, near_zero), low), np.where(x < 0, np.minimum(high, near_zero), high))
 
 
 class Caution:
@@ -26,7 +39,7 @@ class Caution:
     """
 
     def __init__(self, start: Point) -> None:
-        self._start, self._blind = start.x, start.value is None
+        self._blind = start.value is None
         self._recent_moves = np.zeros(start.x.size)
         self.longest = 0.0
 
@@ -39,14 +52,6 @@ class Caution:
     def opening(self, direction: np.ndarray) -> float:
         """Return the multiple of a direction to try first."""
         return min(1.0, GROWTH * self.longest / np.sqrt(direction.dot(direction))) if self.longest else 1.0
-
-    def limit(self, x: np.ndarray, direction: np.ndarray) -> float:
-        """Return the most that may be tried. A model's few widths and rates have poles at zero, and near it slowly."""
-        if not self._blind or x.size > _FEW:
-            return math.inf
-        variables = zip(self._start.tolist(), x.tolist(), direction.tolist(), strict=True)
-        to_zero = [now / -pace for was, now, pace in variables if was * pace < 0 and now / was > _NEAR_ZERO]
-        return _APPROACH * min(to_zero, default=math.inf)
 
     def doubts(self, near: Point, far: Point) -> bool:
         """Whether much of a step's effect lies in variables that move far, for their size and their recent moves."""

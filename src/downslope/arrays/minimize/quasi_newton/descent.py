@@ -7,7 +7,7 @@ import numpy as np
 
 from downslope.arrays.minimize.objective import Objective
 from downslope.arrays.minimize.quasi_newton import scipy_opening
-from downslope.arrays.minimize.quasi_newton.caution import Caution, first_length
+from downslope.arrays.minimize.quasi_newton.caution import Caution, keeping_signs, steepest_step
 from downslope.arrays.minimize.quasi_newton.curvature import Curvature
 from downslope.arrays.minimize.quasi_newton.flat import Flat, Point
 from downslope.arrays.minimize.quasi_newton.line_search import Found, LineSearch
@@ -18,6 +18,7 @@ _UNEVEN = 3.0  # the evidence of uneven scales at which SciPy's method, which ig
 _NOISE_CHECK = 20  # a run that lasts this many steps can afford one call twice
 _PATIENCE = 20  # steps that neither move the point nor shrink the gradient
 _NO_MOVE = 100  # roundings
+_SETTLED = 0.01  # signs may change once all but this share of the gradient presses for it
 _RUNAWAY = 1e30
 
 
@@ -43,6 +44,7 @@ class _Descent:
         self._flat, self._tol, self._trail = flat, tol, trail
         self.point = self._start = flat.start()
         self.cause = "bad start" if math.isnan(self.point.norm) else None
+        flat.limits = keeping_signs(self.point.x, flat.bounds)
         self._curvature = Curvature(flat.size)
         self._caution = Caution(self.point)
         self._least_norm, self._idle = self.point.norm, 0
@@ -54,12 +56,14 @@ class _Descent:
 
     def follow_scipy(self, point: Point) -> bool:
         """Take a step that SciPy found, and return whether it should go on."""
+        limits = self._flat.limits
         self._move(point)
-        return not self.is_over() and self._curvature.unevenness < _UNEVEN
+        return limits is self._flat.limits and not self.is_over() and self._curvature.unevenness < _UNEVEN
 
     def step(self) -> None:
         found = self._search()
-        if found.point is None and self._curvature.pairs:
+        if found.point is None and (self._curvature.pairs or self._keeps_signs):
+            self._free_signs()
             self._curvature.forget()
             found = self._search()
         if found.point is not None:
@@ -68,11 +72,10 @@ class _Descent:
             self.cause = self._why_stalled(found.obstacle)
 
     def _search(self) -> Found:
-        point = self.point
         direction = self._newton_direction() if self._curvature.pairs else None
         if direction is None:
-            direction = point.projected * (-first_length(point) / point.norm)
-        return LineSearch(self._flat, point, direction, self._caution).run()
+            direction = steepest_step(self.point)
+        return LineSearch(self._flat, self.point, direction, self._caution).run()
 
     def _newton_direction(self) -> np.ndarray | None:
         point, limits = self.point, self._flat.limits
@@ -89,6 +92,8 @@ class _Descent:
         self._curvature.learn(step, change)
         length = math.sqrt(step.dot(step))
         self._caution.note(step, length)
+        if self._keeps_signs and math.sqrt(point.projected.dot(point.projected)) < _SETTLED * point.norm:
+            self._free_signs()
         if point.norm < self._least_norm:
             self._least_norm, self._idle = point.norm, 0
         else:
@@ -100,6 +105,14 @@ class _Descent:
             self.cause = "no bottom"
         elif self._trail.steps == _NOISE_CHECK and not self.is_over() and self._is_noisy():
             self.cause = "noise"
+
+    @property
+    def _keeps_signs(self) -> bool:
+        return self._flat.limits is not self._flat.bounds
+
+    def _free_signs(self) -> None:
+        self._flat.limits = self._flat.bounds
+        self.point = self._flat.point(self.point.x, self.point.value, self.point.gradient)
 
     def _has_run_away(self) -> bool:
         far = self._caution.longest > _RUNAWAY * (1 + abs(self._start.x).max())

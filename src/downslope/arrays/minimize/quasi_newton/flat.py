@@ -19,15 +19,16 @@ class Point(NamedTuple):
     x: np.ndarray
     value: float | None
     gradient: np.ndarray
-    projected: np.ndarray  # the gradient, without what a bound resists
-    norm: float  # of that; NaN if anything here is not finite
+    projected: np.ndarray  # the gradient, without what a limit resists
+    norm: float  # of the gradient without what a bound resists; NaN if anything here is not finite
 
 
 class Flat:
     """Packs trees into vectors, and back.
 
     Attributes:
-        limits: of the vector, if it has any.
+        bounds: the user's, if there are any.
+        limits: those that steps keep to, which for a while may be tighter.
         precision: the relative rounding of the coarsest point or gradient so far.
     """
 
@@ -40,18 +41,21 @@ class Flat:
         self.is_double = all(real.dtype == float for real in reals)
         self.precision = float(np.finfo(float if self.is_double else np.float32).eps)
         self._is_plain = isinstance(objective.start, np.ndarray) and objective.start.dtype == float
-        self.limits = None
-        if objective.limits:
-            self.limits = Limits(np.full(self.size, -np.inf), np.full(self.size, np.inf))
-            for (name, array), span in zip(objective.arrays.items(), self._spans, strict=True):
-                for whole, side in zip(self.limits, objective.limits.get(name, ()), strict=False):
+        self.limits = self.bounds = self._packed_bounds() if objective.limits else None
+
+    def _packed_bounds(self) -> Limits:
+        bounds = Limits(np.full(self.size, -np.inf), np.full(self.size, np.inf))
+        for (name, array), span in zip(self._objective.arrays.items(), self._spans, strict=True):
+            if name in self._objective.limits:
+                for whole, side in zip(bounds, self._objective.limits[name], strict=True):
                     whole[span].reshape(array.shape)[...] = side
+        return bounds
 
     def start(self) -> Point:
         return self.at(self._packed(self._arrays))
 
     def nearest(self, x: np.ndarray) -> np.ndarray:
-        """Return the nearest vector that the function can be given: within the bounds, and in its precision."""
+        """Return the nearest vector that the function can be given: within the limits, and in its precision."""
         if self.limits:
             x = np.minimum(np.maximum(x, self.limits.low), self.limits.high)
         return x if self.is_double else self._packed(leaves(self.tree(x)))
@@ -61,13 +65,16 @@ class Flat:
         parts = self._objective.checked(answer)
         if parts[0].dtype.char in "fF":
             self.precision = float(np.finfo(np.float32).eps)
-        gradient = projected = self._packed(parts)
+        return self.point(x, value, self._packed(parts))
+
+    def point(self, x: np.ndarray, value: float | None, gradient: np.ndarray) -> Point:
         squares = float(gradient.dot(gradient))
         if not math.isfinite(squares + (value or 0)):
             return Point(x, value, gradient, gradient, math.nan)
-        if self.limits:
-            projected = gradient * ~self.limits.resists(x, gradient)
-            squares = projected.dot(projected)
+        projected = gradient * ~self.limits.resists(x, gradient) if self.limits else gradient
+        if self.bounds:
+            free = projected if self.limits is self.bounds else gradient * ~self.bounds.resists(x, gradient)
+            squares = free.dot(free)
         return Point(x, value, gradient, projected, math.sqrt(squares))
 
     def reading(self, point: Point) -> Reading:

@@ -40,8 +40,7 @@ class LineSearch:
 
     def run(self) -> Found:
         """Lengthen a step that is too short until one is too long, and then close in."""
-        limit = self._caution.limit(self._origin.x, self._direction)
-        trial = self._try(min(self._caution.opening(self._direction), limit))
+        trial = self._try(self._caution.opening(self._direction))
         long: _Trial | None = None
         obstacle, doubted = None, False
         for _ in range(_MOST_TRIALS):
@@ -52,12 +51,12 @@ class LineSearch:
             elif halfway := self._surprise_before(trial):
                 long, trial, doubted = trial._replace(slope=math.nan), halfway, True
                 continue
-            elif trial.slope <= _STILL_STEEP or doubted or trial.length == limit:
+            elif trial.slope <= _STILL_STEEP or doubted:
                 return Found(trial.point, obstacle)
             else:
                 self._short = trial
             growth = GROWTH if trial.slope < _STEEPENING else 2
-            trial = self._try(self._between(long) if long else min(growth * trial.length, limit))
+            trial = self._try(self._between(long) if long else growth * trial.length)
         return self._found(obstacle)
 
     def _found(self, obstacle: str | None) -> Found:

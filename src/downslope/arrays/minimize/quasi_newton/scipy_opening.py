@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from downslope.arrays.minimize.quasi_newton.caution import first_length
+from downslope.arrays.minimize.quasi_newton.caution import steepest_step
 from downslope.arrays.minimize.quasi_newton.flat import Flat, Point
 
 _MOST_VARIABLES = 1000
@@ -23,7 +23,7 @@ def run(flat: Flat, start: Point, follow: Callable[[Point], bool]) -> None:
     from scipy.optimize import Bounds, minimize
 
     # In these units its first step is as cautious as ours, whatever the function's scale. A power of two is exact.
-    unit = 2.0 ** round(math.log2(first_length(start)))
+    unit = 2.0 ** round(math.log2(np.linalg.norm(steepest_step(start))))
     height = start.norm * unit
     latest = start
 
