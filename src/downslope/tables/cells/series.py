@@ -48,7 +48,7 @@ def floats(series: pd.Series) -> np.ndarray:
 
 
 def whole_if_possible(values: Any) -> Any:
-    whole = np.abs(values).max() < EXACT and (values == np.trunc(values)).all()
+    whole = ((np.abs(values) < EXACT) & (values == np.trunc(values))).all()
     return values.astype(np.int64) if whole else values
 
 
@@ -78,7 +78,8 @@ def text_cells(series: pd.Series) -> pa.Array:
 def factorize(series: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Return each row's position among the column's labels, or -1 for a gap, and those labels as text."""
     codes, labels = (as_text(series) if series.dtype == object else series).array.factorize()
-    return codes, [cell_text(label).strip() for label in labels.tolist()]
+    text = labels if labels.dtype == TEXT else as_text(pd.Series(np.asarray(labels)))
+    return codes, [label.strip() for label in text.tolist()]
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:

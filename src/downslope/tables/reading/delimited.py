@@ -23,6 +23,8 @@ from downslope.tables.reading.layout import Grid
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _MARKUP = rb'(?i)\s*(<\?xml|<!doctype|<!--|<html|<table|\[?\s*\{\s*"[^"]*"\s*:)'
+_SPACED = rb"\d[ \t]+(?!\d+:)[-\d.]"  # two numbers, rather than a date and its time
+_NO_QUOTES = Fix("If quotes are plain text", "quote", "none")
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 2**21
 
@@ -51,7 +53,7 @@ def read_text(data: bytes, corrections: Corrections, log: Log, expected: str | N
     top = b"".join(islice(io.BytesIO(data), skip + _SAMPLE_ROWS))
     closed = not quote or top.count(quote.encode()) % 2 == 0
     rest = _split_quickly(data, len(top), dialect, width) if closed else None
-    cells = _split_carefully(data if rest is None else top, dialect, width, skip)
+    cells = _as_table(_checked_rows(data if rest is None else top, dialect, width, skip, log), width)
     legacy = None if encoding.lower().startswith(("utf", "ascii")) else encoding
     return Grid(cells if rest is None else pa.concat_tables([cells, rest]), separator, legacy)
 
@@ -102,7 +104,7 @@ def _has_content(row: list[str]) -> bool:
 
 
 def _is_comment(row: list[str]) -> bool:
-    return row[0] == "#" or row[0].startswith("# ")
+    return bool(re.match(r"#( |$)|(Source|Note)s?:", row[0]))
 
 
 def _commonest(lengths: list[int]) -> tuple[int, int]:
@@ -126,7 +128,7 @@ def _find_separator(data: bytes, quote: str | None, skip: int) -> str:
     # Spaces also occur inside text, so they count only between numbers. Aligned columns may mix in tabs.
     aligned = best == "\t" and re.search(rb"\d  +[-\d.]", head)
     doubled = best == "\t" and re.search(rb"\d\t\t+[-\d.]", head) and scores[best] < agreement(" ") == 1
-    if (aligned or doubled or scores[best] <= 0.5) and agreement(" ") > 0.8 and re.search(rb"\d[ \t]+[-\d.]", head):
+    if (aligned or doubled or scores[best] <= 0.5) and agreement(" ") > 0.8 and re.search(_SPACED, head):
         return " "
     return best if scores[best] > 0.2 else ","
 
@@ -151,8 +153,7 @@ def _split_quickly(data: bytes, start: int, dialect: _Dialect, width: int) -> pa
     return grid if len(grid) == data.count(b"\n", start, end) + 1 else None
 
 
-def _split_carefully(data: bytes, dialect: _Dialect, width: int, skip: int) -> pa.Table:
-    rows = _checked_rows(data, dialect, width, skip)
+def _as_table(rows: Iterator[list[str]], width: int) -> pa.Table:
     names, parts = list(map(str, range(width))), []
     while batch := list(islice(rows, 1 + 500_000 // width)):
         columns = zip_longest(names, *batch)  # the names pad every column out to the full width
@@ -160,15 +161,16 @@ def _split_carefully(data: bytes, dialect: _Dialect, width: int, skip: int) -> p
     return pa.concat_tables(parts)
 
 
-def _checked_rows(data: bytes, dialect: _Dialect, width: int, skip: int) -> Iterator[list[str]]:
+def _checked_rows(data: bytes, dialect: _Dialect, width: int, skip: int, log: Log) -> Iterator[list[str]]:
     """Yield rows of at most `width` cells, refusing any whose cells would land in the wrong columns."""
     ahead, behind = tee(dialect.lines(data))
     reader, done = dialect.rows(ahead), 0
     for number, row in enumerate(reader, start=1):
         lines, done = list(islice(behind, reader.line_num - done)), reader.line_num
         if len(lines) > 1 and not dialect.is_valid(lines):
-            fix = Fix("If quotes are plain text", "quote", "none")
-            raise refusal(f"a quote in row {number} is never closed, so it swallows the next lines.", fix)
+            raise refusal(f"a quote in row {number} is never closed, so it swallows the next lines.", _NO_QUOTES)
+        if len(lines) > 1 and width > 2 and all(line.count(dialect.separator) == width - 1 for line in lines):
+            log.note("quotes", f"A quoted cell in row {number} joins lines that look like rows.", fix=_NO_QUOTES)
         if len(row) > width and _is_comment(row):
             row = [dialect.separator.join(row)]
         if number > skip and _has_content(row[width:]):

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from downslope.notes import Fix, refusal
 from downslope.tables.guesses import Corrections, Log
 from downslope.tables.reading.headers import find_header, joined
-from downslope.tables.reading.rows import Row, Sample, is_value, size
+from downslope.tables.reading.rows import Row, Sample, is_value
 from downslope.tables.schema.schema import Schema
 from downslope.tables.wording import counted, listed, shorten
 
@@ -100,8 +100,8 @@ class Layout:
     def _cut_header(self, head: Sample, header: slice) -> int:
         """Leave out the header with its titles, units and repeats, and return the row where the data start."""
         rows, names, given = self.rows, joined(head.rows[header]), self._corrections.header
-        units = takewhile(partial(self._is_subheader, head), head.rows[header.stop : -1])
-        end = header.stop + len(list(units))
+        is_subheader = partial(head.is_subheader, known=self._trained.subheader if self._trained else None)
+        end = header.stop + len(list(takewhile(is_subheader, [] if given else head.rows[header.stop : -1])))
         self._log.guess("header", f"row {listed((rows[header] + 1).tolist())}", "--no-header")
         if not (given or self._trained) and (all(map(is_value, names)) or (len(rows) <= 6 and not head.values)):
             text = f"Row {rows[header.start] + 1} is taken for the header, though it could be data: {listed(names)}."
@@ -113,11 +113,6 @@ class Layout:
             self._leave_out(self._where(self.rows, partial(_repeats, row)), "the header repeated")
         self.subheader = sorted({cell for row in head.rows[header.start + 1 : end] for cell in row if cell})
         return rows[end - 1]
-
-    def _is_subheader(self, head: Sample, row: Row) -> bool:
-        if self._trained and self._trained.subheader is not None:  # only what training left out is not data
-            return sum(cell in self._trained.subheader for cell in row) > size(row) / 2
-        return not self._corrections.header and head.is_subheader(row)
 
     def _cut_remarks(self) -> None:
         """Leave out the footer, and the titles of sections."""

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from itertools import pairwise
 from statistics import median
 
@@ -16,8 +17,9 @@ Row = list[str]
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _VALUE = re.compile(rf"\W{{0,3}}\d[\d\W]*(e[+-]?\d+|t[\d:.+z-]+|[ap]m)?|(\d+\W*)?{_MONTH}\W+\d[\d\W]*", re.I)
 _YEAR = re.compile(r"(19|20)\d\d")
-_MARKED = re.compile(r"[#*†‡\x1a]|```|sep=|\(?\d+ rows?\b|(source|(foot)?note|quelle)s? ?:|.*[:：]$", re.I)
+_MARKED = re.compile(r"[#*†‡\x1a](?!\d)|```|sep=|\(?\d+ rows?\b|(source|(foot)?note|quelle)s? ?(:|$)|.*[:：]$", re.I)
 _TOTAL = re.compile(r"((grand |sub)?totals?|totale?s?|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계)\W*", re.I)
+_UNIT = re.compile(r"[(\[].+[)\]]|[$€£¥%]|USD|EUR|°.?|(year|day|hour)s?|[kcmµM]?([mgslLWVJ]|Wh|Pa)[²³23]?(/.+)?")
 _ENOUGH_ROWS = 20  # for most labels to recur
 
 
@@ -69,12 +71,18 @@ class Sample:
         oddities = len(self.labels(row)) + size(row) - variety(row)
         return not self.has_values(row) and oddities < (1 if len(self.rows) < _ENOUGH_ROWS else size(row) / 2)
 
-    def is_subheader(self, row: Row) -> bool:
-        """Whether a row under the names gives units or choices: it has new words where the data have none."""
+    def is_subheader(self, row: Row, known: Collection[str] | None = None) -> bool:
+        """Whether a row under the names gives units or choices: it has new words where the data have none.
+
+        A model lets go only of plain units, and of the cells that it has `known` to be a header.
+        """
         if self.has_values(row) or self.labels(row):
             return False
         words = {i for i, cell in enumerate(row) if is_word(cell)}
         units = words.intersection(self.values)
+        if known is not None:
+            plain = [i for i in words if row[i] in known or (i in units and _UNIT.fullmatch(row[i]))]
+            return len(plain) >= max(1, len(words) / 2)
         choices = {i for i in words - units if len({other[i] for other in self.rows}) <= 2 + len(self.rows) / 10}
         if words - units and len(choices) < 2:  # it may be a name, and a word such as "n/k" for each number
             return len({row[i] for i in units}) > 1
@@ -85,17 +93,22 @@ class Sample:
         if not self.is_sparse(row) or size(row) >= self.usual or self.labels(row):
             return False
         filled = [i for i, cell in enumerate(row) if cell]
-        prose = all(row[filled[-1]].count(" ") > 1 + cell.count(" ") for cell in self._counts[filled[-1]])
-        misplaced = not self.strict and len(filled) == 1 and filled[0] in self.values
-        return bool(apart or prose or misplaced or _MARKED.match(row[filled[0]]))
+        first, text = row[filled[0]], row[filled[-1]]
+        if apart or _MARKED.match(first):
+            return True
+        wordy = all(text.count(" ") > 1 + cell.count(" ") for cell in self._counts[filled[-1]])
+        prose = wordy and (len(filled) == 1 or len(first) <= 2)  # after a footnote's mark
+        return (
+            (prose and text.endswith(".")) if self.strict else (prose or (text == first and filled[0] in self.values))
+        )
 
     def count_footer(self, apart: np.ndarray) -> int:
         """Return how many of the last rows are totals, or a remark and the lines that continue it."""
         end = len(self.rows)
-        for i in range(len(self.rows) - 1, 0, -1):
-            if self.is_remark(self.rows[i], apart[i]) or self._is_total(self.rows[i], self.rows[:i]):
+        for i, row in reversed(list(enumerate(self.rows[1:], 1))):
+            if self.is_remark(row, apart[i]) or self._is_total(row, self.rows[:i]):
                 end = i
-            elif not self.is_sparse(self.rows[i]):
+            elif not self.is_sparse(row) and (not any(self.values) or self.has_values(["", *row[1:]])):
                 break
         return len(self.rows) - end
 

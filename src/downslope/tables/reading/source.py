@@ -20,7 +20,7 @@ from downslope.tables.reading.files import open_file
 from downslope.tables.reading.layout import Grid, Layout
 from downslope.tables.schema.schema import Schema
 
-_DIGITS = re.compile(r"(\d[\d.eE]*)?")
+_DIGITS = re.compile(r"(\d+(\.\d+)?([eE]\d+)?)?")
 
 
 @dataclass(frozen=True)

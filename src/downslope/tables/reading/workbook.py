@@ -48,7 +48,7 @@ def read_sheet(data: bytes, corrections: Corrections, log: Log) -> Grid:
             "left out", f"Read the sheet {sheet.name!r} and not {listed(others)}.", fix=Fix("For another", "sheet")
         )
 
-    rows = sheet.to_python(skip_empty_area=False)
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for first, last in sheet.merged_cell_ranges if merges else ():
         _spread(rows, first, last)
     columns = list(zip(*rows, strict=True))
