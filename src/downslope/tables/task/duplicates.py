@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 # Rows that are alike by the hundred in a table of a few categories are a common case, not copies of one record.
 _COMMON_SHARE, _COMMON_COUNT = 0.05, 20
@@ -13,7 +11,7 @@ _COMMON_SHARE, _COMMON_COUNT = 0.05, 20
 
 def row_hashes(table: Any) -> np.ndarray:
     """Return a number for each row of a frame, an array or a sparse matrix, which only equal rows share."""
-    if sparse.issparse(table):
+    if hasattr(table, "sorted_indices"):
         table = table.sorted_indices() @ np.random.default_rng(0).random(table.shape[1])
     return pd.util.hash_pandas_object(pd.DataFrame(table, copy=False), index=False).to_numpy()
 
@@ -25,7 +23,9 @@ def related_rows(features: Any, groups: pd.Series | None = None) -> np.ndarray:
     alike = pd.factorize(np.where(common, -1 - rows, alike))[0]
     if groups is None:
         return alike
+    from scipy.sparse import coo_array, csgraph  # slow to import, and `inspect` has no need of it
+
     # A duplicate in two groups joins them.
     group = len(rows) + pd.factorize(groups, use_na_sentinel=False)[0]
-    links = sparse.coo_array((np.ones(len(rows), bool), (alike, group)), shape=(2 * len(rows), 2 * len(rows)))
-    return pd.factorize(connected_components(links, directed=False)[1][alike])[0]
+    links = coo_array((np.ones(len(rows), bool), (alike, group)), shape=(2 * len(rows), 2 * len(rows)))
+    return pd.factorize(csgraph.connected_components(links, directed=False)[1][alike])[0]
