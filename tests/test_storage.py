@@ -1,3 +1,7 @@
+import os
+import sys
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
@@ -49,3 +53,16 @@ def test_a_file_cut_anywhere_is_refused(saved):
         saved.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="damaged or cut short"):
             read_archive(saved, "model", 2)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs /dev/fd")
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_pipe_gets_the_whole_file_or_nothing(fails):
+    reading, writing = os.pipe()
+    with suppress(KeyboardInterrupt), replacing(f"/dev/fd/{writing}") as draft:
+        draft.write_text("whole")
+        if fails:
+            raise KeyboardInterrupt
+    os.close(writing)
+    with os.fdopen(reading) as pipe:
+        assert pipe.read() == ("" if fails else "whole")

@@ -1,3 +1,3 @@
-from downslope.cli import main
+from downslope.cli import run
 
-main()
+run()

@@ -127,6 +127,24 @@ def test_a_model_gets_every_row(save, header, place, row):
     assert frame.to_numpy().tolist() == [line.split(",") for line in rows]
 
 
+@pytest.mark.parametrize("units", [",kg,m/s", ",(per head),[years]", "-,$,-"])
+def test_a_model_lets_go_of_plain_units_that_training_lacked(save, units):
+    schema = Schema.learn(read_table(save(HEADER + ROWS)))
+    frame, _, (note,) = read_for(schema, save(f"{HEADER}{units}\n{ROWS}"))
+    assert len(frame) == 30 and "units" in note.text
+
+
+@pytest.mark.parametrize("row", ["C70,Saint Vincent and the Grenadines,,", "#77,Land 77,,", "C77,,,"])
+def test_a_last_row_with_no_values_is_data(save, row):
+    rows = "".join(f"C{i},{land}" for i, land in enumerate(LANDS, 10))
+    assert len(read_table(save(f"code,land,a,b\n{rows}{row}\n"))) == 31
+
+
+def test_ditto_marks_that_join_rows_are_pointed_out(save):
+    with pytest.warns(TableWarning, match="row 3 joins lines.*quote='none'"):
+        read_table(save('a,b,c\nx,1,2\n",3,4\n",5,6\ny,7,8\n'))
+
+
 def test_a_model_of_one_column_gets_its_empty_lines(save):
     frame = read_for(Schema.learn(pd.DataFrame({"x": [1, 2]})), save("x\n1\n\n3\n\n"))[0]
     assert frame["x"].fillna("").tolist() == ["1", "", "3"]
@@ -151,6 +169,7 @@ def test_a_header_that_could_be_data_is_pointed_out(save, content):
 
 
 @pytest.mark.parametrize("place", [0, 12, 299])
+@pytest.mark.filterwarnings("ignore:.*joins lines")
 @pytest.mark.parametrize(
     "cell",
     [

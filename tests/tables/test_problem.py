@@ -154,3 +154,22 @@ def test_what_looks_like_a_gap_is_a_class_if_it_is_as_common(tmp_path, labels, w
     assert classes(common) == pose(X, common, task).y.astype(str).tolist() == common
     assert classes(few) == few[9:]
     assert word not in classes(common, missing=[word])
+
+
+@pytest.mark.parametrize(("code", "elsewhere", "kept"), [(-100, False, True), (-200, True, False), (-99, False, False)])
+def test_a_far_target_is_a_gap_only_if_it_is_nines_or_stands_in_elsewhere(code, elsewhere, kept):
+    inputs = X.assign(b=X["b"].mask(X["b"] > 1, code)) if elsewhere else X
+    y = np.where(X["a"] < -1.5, code, NOISE)
+    assert pose(inputs, y).y.tolist() == (y if kept else y[y != code]).tolist()
+
+
+def test_the_class_none_survives_beside_blanks(tmp_path):
+    X.assign(y=np.resize(["1", "2", "3", "None", ""], N)).to_csv(tmp_path / "t.csv", index=False)
+    assert prepare(tmp_path / "t.csv", "y").y.tolist() == ["1", "2", "3", "None"] * (N // 5)
+
+
+def test_given_times_their_column_is_no_leak():
+    inputs = X.assign(day=pd.date_range("2024", periods=N), copy=np.arange(N) + NOISE)
+    problem = pose(inputs, np.arange(N) + NOISE)
+    assert [note.kind for note in problem.notes] == ["leak", "leak", "time order"]
+    assert [note.columns for note in problem.given_times(inputs["day"].to_numpy()).notes] == [("copy",)]

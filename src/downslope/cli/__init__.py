@@ -1,5 +1,7 @@
 """The `downslope` command. Each subcommand imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -39,3 +41,11 @@ class _Commands(click.Group):
 @click.version_option(package_name="downslope")
 def main() -> None:
     """Find out which optimizer trains your model or your table best."""
+
+
+def run() -> None:
+    """Run the command as a process of its own."""
+    # Collecting the libraries' objects, as they load and again at exit, would take a fifth of a short command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    main()

@@ -1,0 +1,62 @@
+"""`fit` and `predict` take any kind of frame, keep what it declares, and say what they leave out."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from downslope import MLPRegressor
+from downslope.tables import TableWarning
+
+pytestmark = pytest.mark.filterwarnings("error::downslope.tables.TableWarning")
+
+rng = np.random.default_rng(0)
+N = 300
+Z = rng.normal(size=N)
+
+
+def fit(X, y):
+    return MLPRegressor(random_state=0, n_networks=1, n_jobs=1).fit(X, y)
+
+
+def test_categorical_levels_that_differ_in_case_stay_distinct():
+    levels, codes = ["North", "NORTH", "north"], rng.integers(3, size=N)
+    model = fit(pd.DataFrame({"kind": pd.Categorical.from_codes(codes, levels), "z": Z}), 5.0 * codes + 0.01 * Z)
+    assert model.predict(pd.DataFrame({"kind": levels, "z": 0.0})) == pytest.approx([0, 5, 10], abs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("dose", np.arange(N)), ("NO", rng.permutation(5000)[:N]), ("key", 7 * np.arange(N)), ("id", Z.round(3))],
+)
+def test_a_measurement_whose_values_all_differ_is_used(name, values):
+    X, y = pd.DataFrame({name: values, "noise": rng.normal(size=N)}), values / values.std()
+    assert fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ({"customer_id": 10_000 + rng.permutation(5000)[:N]}, "an id: 'customer_id'"),
+        ({"name": [f"Guest-{i}" for i in range(N)]}, "never recurs: 'name'"),
+        ({"remark": [f"This is remark {i} of many" for i in range(N)]}, "free text: 'remark'"),
+        ({"site": "hill"}, "constant: 'site'"),
+        ({"depth": np.where(Z > 1, -999, Z)}, "-999 stands in .* 'depth'"),
+        ({"shop": np.resize(["North", "North", "north", "South"], N)}, "'north' into 'North'"),
+        ({"mass": ["heavy", *Z[1:]]}, "'mass'.*'heavy' in row 0"),
+    ],
+)
+def test_fit_warns_once_of_what_it_leaves_out_or_merges(column, message):
+    with pytest.warns(TableWarning, match=message) as caught:
+        fit(pd.DataFrame({"z": Z, **column}), Z)
+    assert len(caught) == 1 and "--" not in str(caught[0].message)
+
+
+@pytest.mark.parametrize("trained_on", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_columns_go_by_name_in_every_kind_of_frame(trained_on):
+    columns = {"a": Z, "b": rng.normal(size=N), "shop": np.resize(["North", "South"], N).tolist()}
+    model = fit(trained_on(columns), 3 * Z - columns["b"])
+    expected = model.predict(pd.DataFrame(columns))
+    for frame in (pd.DataFrame, pl.DataFrame, pa.table):
+        np.testing.assert_array_equal(model.predict(frame(dict(reversed(columns.items())))), expected)
