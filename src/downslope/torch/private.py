@@ -100,13 +100,34 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
 
 
 @functools.cache
-def parallel_for() -> int:
-    """The address of `at::parallel_for`, which torch's C interface has exported since 2.10; or else 0."""
+def _c_function(name: str) -> int:
+    """The address of a function in torch's C interface, or 0."""
     for path in (Path(torch.__file__).parent / "lib").glob("*torch_cpu.*"):
         if path.suffix in (".so", ".dylib", ".dll"):
-            function: Any = getattr(ctypes.CDLL(str(path)), "torch_parallel_for", None)
+            function: Any = getattr(ctypes.CDLL(str(path)), name, None)
             return ctypes.cast(function, ctypes.c_void_p).value or 0
     return 0
+
+
+def parallel_for() -> int:
+    """The address of `at::parallel_for`, which torch has exported since 2.10; or else 0."""
+    return _c_function("torch_parallel_for")
+
+
+@functools.cache
+def tensor_readers() -> tuple[int, ...]:
+    """How compiled code can ask about a tensor; or nothing, if it cannot.
+
+    First comes the offset, in the Python object, of the handle that the C interface takes. Then come the addresses of
+    the functions that give its data's address, its dtype, its number of axes, its shape and its strides.
+    """
+    readers = [_c_function(f"aoti_torch_get_{fact}") for fact in ("data_ptr", "dtype", "dim", "sizes", "strides")]
+    sample = torch.empty(1, device="cpu")
+    words = list((ctypes.c_int64 * (Tensor.__basicsize__ // 8)).from_address(id(sample)))
+    implementation = getattr(sample, "_cdata", None)
+    if not all(readers) or type(sample) is not Tensor or words.count(implementation) != 1:
+        return ()
+    return 8 * words.index(implementation), *readers
 
 
 def nvrtc() -> ctypes.CDLL:

@@ -5,25 +5,22 @@ everything is plainly in order. If not, it changes nothing, and leaves the detai
 """
 
 import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numba import types
 
-from downslope.kernels.runtime.compiling import compiled, machine_code
-from downslope.kernels.runtime.pointers import Pointer, address_of, external, pointer_to, struct, words_at
+from downslope.kernels.runtime import cpython
+from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.pointers import Pointer, address_of, pointer_to, struct, words_at
 from downslope.kernels.updates.guard.guarded import Guard, GuardedUpdater, guarded_update
 from downslope.kernels.updates.job import GRADIENT, WEIGHTS
 
 IRREGULAR = -1
 
-_HEADER = object.__basicsize__  # every Python object starts with this much, and its type comes last
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
 _C_ORDER, _F_ORDER, _ALIGNED, _WRITEABLE = 0x1, 0x2, 0x100, 0x400
 _BIG_ENDIAN = ord(">")
-_ONE_ARGUMENT = 0x8  # METH_O
 _LONG_UPDATE = 50_000  # from this cost on, other Python threads may run meanwhile
 
 
@@ -78,27 +75,11 @@ class ArrayUpdater:
         self._places = (_Place * len(places))(*(_Place(*map(id, place)) for place in places))
         self._check.places, self._check.place_count = address_of(self._places), len(places)
         self._alive = updater, list(parameters), places
-        self.run: Callable[[list], int] = _builtin(_method(), address_of(self._check))
-
-
-class _Method(ctypes.Structure):
-    """CPython's `PyMethodDef`. A built-in function is called in a tenth of the time that ctypes takes."""
-
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
-@functools.cache
-def _method() -> _Method:
-    return _Method(b"update", machine_code(_called_from_python), _ONE_ARGUMENT)
-
-
-def _builtin(method: _Method, bound: object) -> Any:
-    new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return new(("PyCFunction_NewEx", ctypes.pythonapi))(address_of(method), bound, None)
+        self.run: Callable[[list], int] = cpython.builtin(_called_from_python, address_of(self._check))
 
 
 def _called_from_python(check: int, gradients: int) -> int:
-    return _to_python(_checked_update(_check_at(_from_python(check))[0], gradients))
+    return cpython.from_int(_checked_update(_check_at(cpython.to_int(check))[0], gradients))
 
 
 @compiled
@@ -106,16 +87,16 @@ def _checked_update(check: _Check, gradients: int) -> int:
     job = check.guard[0].update[0]
     for index in range(check.place_count):
         place = check.places[index]
-        item = _get_item(place.container, place.key)
-        _release(item)
+        item = cpython.get_item(place.container, place.key)
+        cpython.release(item)
         if item != place.item:
-            _clear_error()
+            cpython.clear_error()
             return IRREGULAR
     for index in range(job.count):
         expected, arrays, gradient = (
             check.expected[index],
             job.entries[index].arrays,
-            _list_item(gradients, index),
+            cpython.list_item(gradients, index),
         )
         if _data(check, expected.parameter, expected, _WRITEABLE) != arrays[WEIGHTS]:
             return IRREGULAR
@@ -125,20 +106,20 @@ def _checked_update(check: _Check, gradients: int) -> int:
             if not data or _overlaps_parameters(check, job.count, data, data + expected.size):
                 return IRREGULAR
         arrays[GRADIENT] = data
-    thread = _release_gil() if job.cost > _LONG_UPDATE else 0
+    thread = cpython.release_gil() if job.cost > _LONG_UPDATE else 0
     status = guarded_update(check.guard[0])
     if thread:
-        _acquire_gil(thread)
+        cpython.acquire_gil(thread)
     return status
 
 
 @compiled
 def _data(check: _Check, array: int, expected: _Expected, more_flags: int) -> int:
     """The address of an object's data, or 0 unless it is exactly an ndarray and as expected."""
-    fields = words_at(array + _HEADER)
-    if fields[-1] != check.ndarray:
+    fields = words_at(array + cpython.HEADER)
+    if cpython.type_of(array) != check.ndarray:
         return 0
-    dtype, flags = words_at(fields[_DTYPE] + _HEADER), expected.flags | more_flags
+    dtype, flags = words_at(fields[_DTYPE] + cpython.HEADER), expected.flags | more_flags
     if dtype[0] != expected.scalar_type or dtype[1] >> 16 & 0xFF == _BIG_ENDIAN:
         return 0
     if fields[_FLAGS] & flags != flags or fields[_NDIM] & 0xFFFFFFFF != expected.ndim:
@@ -162,11 +143,3 @@ def _overlaps_parameters(check: _Check, count: int, start: int, end: int) -> boo
 
 
 _check_at = pointer_to(_Check)
-_from_python = external("PyLong_AsLongLong", types.int64, types.int64)
-_to_python = external("PyLong_FromLongLong", types.int64, types.int64)
-_list_item = external("PyList_GetItem", types.int64, types.int64, types.int64)
-_get_item = external("PyObject_GetItem", types.int64, types.int64, types.int64)
-_release = external("Py_DecRef", types.void, types.int64)
-_clear_error = external("PyErr_Clear", types.void)
-_release_gil = external("PyEval_SaveThread", types.int64)
-_acquire_gil = external("PyEval_RestoreThread", types.void, types.int64)

@@ -7,7 +7,6 @@ So each step first checks that the plan still describes the optimizer, and other
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from operator import is_
 from typing import Any, NamedTuple
 
 import torch
@@ -22,8 +21,8 @@ from downslope.torch import shards
 from downslope.torch.backends.choosing import batched
 from downslope.torch.backends.cpu import CpuBatch
 from downslope.torch.backends.tensors import Batch, Member
-from downslope.torch.private import layouts_of
 from downslope.torch.running.gradients import Gradients, conformed, require_shape
+from downslope.torch.running.inventory import Inventory
 from downslope.torch.running.scaling import clipped
 from downslope.torch.running.sparse import Rows
 from downslope.torch.running.stand_ins import GatheredBatch, standing_in
@@ -60,17 +59,14 @@ class Plan:
             self._enrol(batch, [tasks[member.parameter] for member in batch.members])
         self._parameters = [task.parameter for task in self._tasks]
         self._gradients = Gradients(self._parameters, [task.member.parameter for task in self._tasks])
-        self._sharded = any(map(shards.is_sharded, self._parameters))
         self._rows: dict[int, Rows] = {}
         self._steps = 0
 
-        kept = {task.parameter: state_names(task.routine) for task in self._tasks}
-        self._listing, self._kept = _listing(groups, states), [kept.get(key, ()) for key in states]
-        tensors = self._tensors()
-        self._layouts, self._addresses = layouts_of(*tensors), list(map(Tensor.data_ptr, tensors))
+        self._inventory = Inventory(groups, states, {task.parameter: state_names(task.routine) for task in self._tasks})
 
         # The usual case on a CPU is one compiled call, which also clips, and which no interrupt can split.
-        only = self._batches[0][0] if len(self._batches) == 1 and not (self._sharded and options.clip_norm) else None
+        needs_other_processes = options.clip_norm and any(map(shards.is_sharded, self._parameters))
+        only = self._batches[0][0] if len(self._batches) == 1 and not needs_other_processes else None
         self._only = only if isinstance(only, CpuBatch) else None
 
     def _tasks_of(self, index: int, group: dict[str, Any]) -> Iterator[_Task]:
@@ -98,25 +94,9 @@ class Plan:
             if state_names(routine):
                 share_clock(routine, self._states[p], batch.clocks[row])
 
-    def _tensors(self) -> list[Tensor]:
-        """All that a step writes to. They are looked up afresh, so that the plan keeps no old memory alive."""
-        entries = zip(self._states.values(), self._kept, strict=True)
-        tensors = self._parameters + [state[name] for state, names in entries for name in names]
-        if not self._sharded:
-            return tensors
-        with torch.no_grad():
-            return list(map(shards.local, tensors))
-
     def follows(self, groups: Groups, states: States) -> bool:
         """Take up any change of settings, and return whether the plan is still good."""
-        listing = _listing(groups, states)
-        if len(listing) != len(self._listing) or not all(map(is_, listing, self._listing)):
-            return False
-        try:
-            tensors = self._tensors()
-        except KeyError:
-            return False
-        if not self._layouts.check(*tensors) or list(map(Tensor.data_ptr, tensors)) != self._addresses:
+        if not self._inventory.is_current(groups, states):
             return False
         for parameter in self._idle:
             if parameter.grad is not None:
@@ -217,11 +197,3 @@ def _require_usable(groups: Groups) -> None:
         if p.grad is not None and (p.layout != torch.strided or p.dtype.to_real() not in _STORAGE):
             raise TypeError(f"Parameter {name} must be dense, of 16 to 64-bit floats, but is {p.layout}, {p.dtype}.")
         seen.add(p)
-
-
-def _listing(groups: Groups, states: States) -> list[Any]:
-    """The state and its keys; then each group, followed by its parameters."""
-    listing = [states, *states]
-    for group in groups:
-        listing += (group, *group["params"])
-    return listing
