@@ -1,17 +1,21 @@
 """Lowers a formula to stages, which every back end follows in order.
 
 Elementwise work is fused into the loop that needs it, and is worked out again by any other loop that does, since
-arithmetic is cheaper than memory. Only the last stages write to the weights or the state.
+arithmetic is mostly cheaper than memory. Only the last stages write to the weights or the state.
 """
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from downslope.formula.analysis import ALWAYS, Guard, guards_of, symmetric_products
-from downslope.formula.symbols import CALLS, ELEMENTWISE, GENERATORS, REDUCTIONS, VIEWS, Node, Shape
+from downslope.formula.symbols import CALLS, ELEMENTWISE, GENERATORS, REDUCTIONS, TRANSCENDENTAL, VIEWS, Node, Shape
 from downslope.formula.tracing import Formula
+
+_SLOW = TRANSCENDENTAL | {"divide", "sqrt"}
+_IN_CACHE = 2**18  # elements
 
 Commits = tuple[tuple[str, int], ...]  # inputs by name, each with the node that replaces it
 
@@ -157,8 +161,16 @@ class _Lowering:
 
         reductions = tuple(filter(can_join, sorted(self.guards)))
         if reductions:  # preparing may have done this one along with another
-            self.stages.append(self._loop(shape, guard, keeps=reductions))
-            self.kept |= dict.fromkeys(reductions, guard)
+            keeps = reductions + self._worth_keeping(self._loop(shape, guard, keeps=reductions))
+            self.stages.append(self._loop(shape, guard, keeps=keeps))
+            self.kept |= dict.fromkeys(keeps, guard)
+
+    def _worth_keeping(self, loop: Loop) -> tuple[int, ...]:
+        """The last slow step of a loop that the new weights need too, if it can wait for them in the cache."""
+        if loop.guard or math.prod(loop.shape or ()) > _IN_CACHE:
+            return ()
+        _, again = self._fuse([self.formula.weights], loop.shape, ALWAYS)
+        return tuple(step for step in loop.steps if step in again and self.nodes[step].op in _SLOW)[-1:]
 
     def _keep_tests(self, guard: Guard) -> None:
         for test, _ in sorted(guard):

@@ -19,6 +19,7 @@ ELEMENTWISE = frozenset({
     "add", "subtract", "multiply", "divide", "negative", "positive", "power", "sqrt", "absolute", "sign", "floor",
     "exp", "log", "tanh", "sin", "cos", "maximum", "minimum", "less", "less_equal", "equal", "where",
 })  # fmt: skip
+TRANSCENDENTAL = frozenset({"power", "exp", "log", "tanh", "sin", "cos"})
 # These make each element from its position. "uniform" hashes it with two numbers, to a value between 0 and 1.
 GENERATORS = frozenset({"eye", "uniform"})
 # Each folds with an elementwise operation, along the axes where its result has length 1, or all for a number.

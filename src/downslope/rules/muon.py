@@ -101,8 +101,9 @@ def _orthogonal_momentum(rule: Muon | NorMuon, g: Array, state: State, least_nor
     b = state.momentum_buffer = mu * state.momentum_buffer + (1 - mu) * g
     x = as_matrix(mu * b + (1 - mu) * g if rule.nesterov else b)
     x = x / np.maximum(np.linalg.norm(x), least_norm)
-    for done in range(0, rule.ns_steps, _STEPS_AT_ONCE):
-        x = _newton_schulz(x, min(_STEPS_AT_ONCE, rule.ns_steps - done), *rule.ns_coefficients)
+    at_once = _STEPS_AT_ONCE if max(x.shape) > 1.25 * min(x.shape) else 1  # a square matrix gains nothing
+    for done in range(0, rule.ns_steps, at_once):
+        x = _newton_schulz(x, min(at_once, rule.ns_steps - done), *rule.ns_coefficients)
     return x
 
 

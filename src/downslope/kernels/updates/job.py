@@ -1,7 +1,7 @@
 """One update of many arrays, in compiled code: measure the gradients, clip them, step, and count.
 
-Threads share the arrays along a line of their costs. An elementwise array may be cut anywhere on it, and any other
-goes whole to one thread. Arrays too dear for that are off the line: all threads take them together, stage by stage.
+Elementwise arrays are laid end to end, and each thread takes a stretch of that line. Any other array goes whole to one
+thread, or else all take it together, stage by stage.
 """
 
 import ctypes
@@ -31,6 +31,8 @@ from downslope.kernels.updates.stages import (
 # The columns of `Entry.arrays`. The slots follow, in the formula's order.
 WEIGHTS, GRADIENT, SLOTS = range(3)
 
+TOGETHER = -1
+
 NORM_BLOCK = 4096  # norms are taken over fixed blocks, so that they do not depend on the number of threads
 COST_PER_THREAD = 12_000  # less work than this does not repay waking a thread
 _GRAIN = 32  # threads part on a cache line
@@ -49,9 +51,8 @@ class Entry(ctypes.Structure):
     size_before: int
     group: int
     whole: int  # whether its elements depend on each other
-    together: int  # whether it is off the line
-    cost: int
-    cost_before: int
+    share: int  # if so, the thread that takes it, or TOGETHER
+    line_start: int  # if not
     first_block: int
     shrink: float  # scales a gradient so that its squares cannot overflow
 
@@ -64,13 +65,13 @@ class Update(ctypes.Structure):
     borrowed_function: int  # what they are running
     borrowed_context: int
     measure_share: int
-    line_share: int
+    own_share: int
     stage_share: int
     entries: Pointer[Entry]
     count: int
     size: int
     cost: int
-    line: int  # the cost of the entries that are on it
+    cuts: Pointer[int]  # of the line, between the shares of the team
     bases: int  # how many a frame has
     frames: int  # each thread's memory, `frame_size` apart: its frame, its spare room, and its scratch
     frame_size: int
@@ -113,16 +114,16 @@ def measure(job: Update) -> None:
 def apply(job: Update) -> None:
     """Step every entry that has a gradient, and count the update."""
     for number in range(job.most_totals + 1):
-        job.round, on_line = number, False
+        job.round, any_dealt = number, False
         for index in range(job.count):
             entry = job.entries[index]
             if _has_work(job, entry):
-                if entry.together:
+                if entry.share == TOGETHER:
                     _run_together(job, entry)
                 else:
-                    on_line = True
-        if on_line:
-            share_out(job, job.line_share, job)
+                    any_dealt = True
+        if any_dealt:
+            share_out(job, job.own_share, job)
         if number < job.most_totals:
             _sum_totals(job)
     for index in range(job.count):
@@ -168,7 +169,8 @@ def _enter(job: Update, entry: Entry, share: int) -> Pointer[int]:
         numbers[FIRST_SCALE], numbers[SECOND_SCALE] = 2.0**-64, job.scale * 2.0**64
     else:
         numbers[FIRST_SCALE], numbers[SECOND_SCALE] = 1.0, job.scale
-    bases[FRAME], bases[SCRATCH] = frame, job.common_scratch if entry.together else frame + job.scratch_offset
+    bases[FRAME] = frame
+    bases[SCRATCH] = job.common_scratch if entry.share == TOGETHER else frame + job.scratch_offset
     for base in range(CONSTANTS, job.bases):
         bases[base] = entry.arrays[base - ARRAYS]
     return bases
@@ -179,18 +181,19 @@ def _spare(job: Update, share: int) -> int:
     return job.frames + share * job.frame_size + job.spare_offset
 
 
-def line_share(job: Update, share: int, shares: int) -> None:
-    low, high = portion(job.line, share, shares)
+def own_share(job: Update, share: int, shares: int) -> None:
+    first, end = portion(job.team.shares, share, shares)  # all of them, if the team was busy
+    low, high = job.cuts[first], job.cuts[end]
     for index in range(job.count):
         entry = job.entries[index]
-        if entry.together or not _has_work(job, entry):
+        if not _has_work(job, entry):
             continue
         stages = entry.rounds[job.round].stages
         if not entry.whole:
-            start, stop = _piece(entry.size, low - entry.cost_before, high - entry.cost_before, _GRAIN)
+            start, stop = _piece(entry.size, low - entry.line_start, high - entry.line_start, _GRAIN)
             if start < stop:
                 call(stages[0].code, stages[0].arguments, _enter(job, entry, share), 0, start, stop)
-        elif low <= entry.cost_before + entry.cost // 2 < high:
+        elif first <= entry.share < end:
             bases = _enter(job, entry, share)
             for position in range(entry.rounds[job.round].count):
                 if is_wanted(stages[position], bases):

@@ -22,7 +22,7 @@ from downslope.kernels.updates.stages import ARRAYS, FIRST_SCALE, FRAME, SCRATCH
 
 # Costs are in units of one element's elementwise update.
 _TERMS_PER_UNIT = 20  # of a matrix product
-_SELDOM = 10  # a stage behind a test is taken to run once in so many updates
+_SELDOM = 0.15  # how often a test is taken to hold
 
 
 class RuleCode:
@@ -32,7 +32,7 @@ class RuleCode:
         rounds: the stages up to each total, and then the rest.
         advance: the stage that writes the scalars, whose code is 0 if there are none.
         cost: of all stages together, if the formula is for one shape.
-        widest: the cost of the dearest stage that threads can share.
+        divisible: for each stage that threads can share, its cost and how often it runs.
     """
 
     def __init__(self, formula: Formula, storage: str) -> None:
@@ -41,7 +41,8 @@ class RuleCode:
         self._alive: list[Any] = []
         self.memory = memory = Memory(self._program, storage)
         self.measure, self.measure_words = _measuring_code(storage)
-        self.cost = self.widest = self.spare = 0
+        self.cost = self.spare = 0
+        self.divisible: list[tuple[int, float]] = []
 
         rounds: list[Round] = []
         stages: list[Stage] = []
@@ -68,9 +69,10 @@ class RuleCode:
     def _guarded(self, stage: Stage, guard: Guard) -> Stage:
         tests = [Test(_place(self.memory.find(test)), truth) for test, truth in guard]
         stage.tests, stage.test_count = self._table(Test, tests), len(tests)
-        self.cost += stage.cost // _SELDOM if guard else stage.cost
+        frequency = _SELDOM ** len(guard)
+        self.cost += round(frequency * stage.cost)
         if stage.length > stage.grain:
-            self.widest = max(self.widest, stage.cost)
+            self.divisible.append((stage.cost, frequency))
         return stage
 
     def _loop(self, loop: lowering.Loop) -> list[Stage]:

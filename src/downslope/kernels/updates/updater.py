@@ -10,9 +10,10 @@ from downslope.kernels.runtime.compiling import entry_point, machine_code
 from downslope.kernels.runtime.pointers import ALIGNMENT, address_of, aligned_zeros
 from downslope.kernels.runtime.threads import Team, team_for
 from downslope.kernels.updates import job as compiled
-from downslope.kernels.updates.job import COST_PER_THREAD, NORM_BLOCK, SLOTS, Entry, Update
+from downslope.kernels.updates.job import COST_PER_THREAD, NORM_BLOCK, SLOTS, TOGETHER, Entry, Update
 from downslope.kernels.updates.memory import NUMBER_BYTES, precision_of
 from downslope.kernels.updates.rule_code import RuleCode, rule_code
+from downslope.kernels.updates.sharing import best_sharing
 from downslope.kernels.updates.stages import ARRAYS, CONSTANTS, FRAME_NUMBERS
 
 
@@ -66,7 +67,7 @@ class Updater:
         self._entries = (Entry * len(parts))()
         self.job = job = Update(count=len(parts), entries=address_of(self._entries), bases=bases, scale=1)
 
-        own = self._own
+        own, self._line = self._own, 0
         for index, (part, code) in enumerate(zip(parts, codes, strict=True)):
             self.constants[index, : len(part.constants)] = part.constants
             own[:2] = part.seed, part.epsilon
@@ -76,20 +77,20 @@ class Updater:
             own = own[_aligned(code.memory.own) // NUMBER_BYTES :]
             self._entries[index] = entry = self._entry(index, part, code)
             job.size += part.size
-            job.cost += entry.cost
+            job.cost += code.cost if entry.whole else part.size
+            self._line += 0 if entry.whole else part.size
             job.blocks += -(-part.size // NORM_BLOCK)
             job.most_totals = max(job.most_totals, entry.totals)
 
         groups = 1 + max(part.group for part in parts)
         self._norms, self._sums = np.zeros(job.blocks), np.zeros(groups)
         job.norms, job.sums = address_of(self._norms), address_of(self._sums)
-        job.measure_share, job.line_share = machine_code(compiled.measure_share), machine_code(compiled.line_share)
+        job.measure_share, job.own_share = machine_code(compiled.measure_share), machine_code(compiled.own_share)
         self.use_rates(np.zeros(groups))
         self.useful_threads = max(1, job.cost // COST_PER_THREAD)
         self.use_team(team_for(threads, self.useful_threads))
 
     def _entry(self, index: int, part: Part, code: RuleCode) -> Entry:
-        whole = part.formula.shape is not None
         return Entry(
             rounds=address_of(code.rounds),
             totals=len(code.rounds) - 1,
@@ -101,28 +102,30 @@ class Updater:
             size=part.size,
             size_before=self.job.size,
             group=part.group,
-            whole=whole,
-            cost=max(code.cost, 1) if whole else part.size,
+            whole=part.formula.shape is not None,
+            line_start=self._line,
             first_block=self.job.blocks,
             shrink=2.0**-600 if part.storage == "float64" else 2.0**-80,
         )
 
     def use_team(self, team: Team) -> None:
-        """Lay the parts out along the line for this many threads, and give each thread its memory."""
-        job, scratch = self.job, [0, 0]
-        job.team, job.line = team, 0
-        for entry, code in zip(self._entries, self._codes, strict=True):
-            is_unwieldy = team.shares > 1 and 3 * team.shares * entry.cost > job.cost
-            entry.together = entry.whole and is_unwieldy and code.widest >= 2 * COST_PER_THREAD
-            entry.cost_before = job.line
-            job.line += 0 if entry.together else entry.cost
-            scratch[entry.together] = max(scratch[entry.together], code.memory.scratch)
-            if entry.together:
+        """Share the parts among this team, and give each thread its memory."""
+        job, wholes = self.job, {index: code for index, code in enumerate(self._codes) if self._entries[index].whole}
+        shares, cuts, _ = best_sharing(wholes, self._line, team.shares)
+        self._cuts = np.array(cuts, np.int64)
+        job.team, job.cuts = team, address_of(self._cuts)
+        own_scratch = common_scratch = 0
+        for index, share in shares.items():
+            self._entries[index].share = share
+            if share == TOGETHER:
+                common_scratch = max(common_scratch, wholes[index].memory.scratch)
                 job.stage_share = machine_code(compiled.stage_share)
+            else:
+                own_scratch = max(own_scratch, wholes[index].memory.scratch)
         job.spare_offset = _aligned((FRAME_NUMBERS + job.bases) * NUMBER_BYTES)
         job.scratch_offset = job.spare_offset + _aligned(max(code.spare for code in self._codes))
-        job.frame_size = job.scratch_offset + scratch[0]
-        self._frames = aligned_zeros(team.shares * job.frame_size + scratch[1], np.uint8)
+        job.frame_size = job.scratch_offset + own_scratch
+        self._frames = aligned_zeros(team.shares * job.frame_size + common_scratch, np.uint8)
         job.frames = address_of(self._frames)
         job.common_scratch = job.frames + team.shares * job.frame_size
 
