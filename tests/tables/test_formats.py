@@ -228,3 +228,9 @@ def test_dates_in_another_order_than_in_training_are_pointed_out():
     schema = Schema.learn(pd.DataFrame({"day": ["13/01/2024", "14/01/2024"]}))
     with pytest.warns(TableWarning, match="month first, and were day first"):
         schema.apply(pd.DataFrame({"day": ["01/13/2024", "01/02/2024"]}))
+
+
+def test_a_dtype_given_later_overrules_the_kind_that_a_file_was_read_with(save):
+    frame = read_table(save("a,b\n1,4\n2,5\n"), kinds={"a": "number", "b": "category"})
+    schema = Schema.learn(frame.astype({"a": "category", "b": float}))
+    assert [column.kind for column in schema.columns] == ["category", "number"]

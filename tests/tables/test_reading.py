@@ -94,7 +94,7 @@ def test_every_form_gives_the_same_frame(save, form):
             "1 row as the header repeated, from row 11",
         ),
         (CSV.replace("Paris", " PARIS ", 1).replace("Oslo", "oslo.", 1), "Merged 2 spellings in 'city'"),
-        (workbook(2, 1, Notes=pd.DataFrame({"About": ["Sales"]}), Sales=SALES), "and not 'Notes'"),
+        (workbook(2, 1, Notes=pd.DataFrame({"About": ["Sales"]}), Sales=SALES), ", not 'Notes'"),
     ],
 )
 def test_what_is_left_out_or_merged_gives_a_warning(save, content, message):

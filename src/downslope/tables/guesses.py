@@ -33,8 +33,7 @@ class Corrections:
         missing: More words or numbers that mean a gap.
         not_missing: Words or numbers that are real values, such as "NA" or 999.
         keep_case: Whether labels that differ only in letter case stay apart.
-        kinds: "number", "category" or "date" by column. Such a column is never taken for an id, and a
-            category's labels stay as they are written.
+        kinds: "number", "category" or "date" by column. It is never taken for an id, and its labels never merged.
     """
 
     sheet: str | int | None = None

@@ -14,7 +14,4 @@ def check_size(size: int) -> None:
 def check_width(columns: int) -> None:
     """Refuse a table with too many columns."""
     if columns > MAX_COLUMNS:
-        raise ValueError(
-            f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Check that each line holds one row, or keep fewer columns."
-        )
+        raise ValueError(f"The table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Is each line one row?")

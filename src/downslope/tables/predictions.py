@@ -34,7 +34,8 @@ def read_for(
     log = Log()
     frame, declared = read_as_written(path, Corrections(**corrections), log, schema)
     names = [find_column(frame.columns, name) for name in carry]
-    values = typed(frame, Log(), declared={*frame.columns} - {*names} | {*declared}) if names else frame
+    as_written = {*frame.columns}.difference(names).union(declared)
+    values = typed(frame, Log(), as_written) if names else frame
     return frame, pd.DataFrame({name: _number_or_text(values[name], frame[name]) for name in names}), log.notes
 
 

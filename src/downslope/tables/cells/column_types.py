@@ -30,12 +30,13 @@ _MOST_LOST = 100
 
 
 def typed(frame: pd.DataFrame, log: Log, declared: Collection[Hashable] = ()) -> pd.DataFrame:
-    """Return the frame with its text made numbers, dates and tidy labels, unless it is `declared` to be text."""
+    """Return the frame with its text as numbers, dates and tidy labels, but leave `declared` types unless asked."""
     origin = Origin.of(frame)
     columns, text = {name: plain(series) for name, series in frame.items()}, []
     for name, series in columns.items():
         found, asked = kind_of(series), origin.spelling(name).kind
-        if asked not in (None, found) or (found == "text" and name not in declared):
+        overruled = asked not in (None, found)
+        if overruled if name in declared else found == "text":
             origin.spellings[str(name)] = Spelling(asked, lost=origin.spelling(name).lost)
             text.append(series.rename(name))
     columns |= Typist(origin, log).type_columns(text)
@@ -64,9 +65,10 @@ class _Text:
         self.series, self.name, self.spelling = series, series.name, spelling
         self.written = text_cells(series)
         self.cells = without(self.written, gaps)
+        self.gaps = self.written.filter(self.cells.is_null()).drop_null()
         self.values: Any = None
         if spelling.kind is None:
-            self.values = examine(self.cells, nones=is_in(self.written, gaps & {"None", "none", "NONE"}).sum())
+            self.values = examine(self.cells, nones=is_in(self.gaps, gaps & {"None", "none", "NONE"}).sum())
         elif spelling.kind != "category":
             self.values = Dates(self.cells) if spelling.kind == "date" else Numerals(self.cells, spelling.unit)
 
@@ -137,7 +139,7 @@ class Typist:
         result = self._dates(text, learned) if dated else self._numbers(text)
         note_strays(text.series, "date" if dated else "number", text.cells, result, self._log)
         if (gaps := pd.isna(result)).any():
-            words = set(text.written.filter(text.cells.is_null()).unique().drop_null().to_pylist())
+            words = set(text.gaps.unique().to_pylist())
             self._gap_words |= words
             self._log_gaps(name, words)
             text.remember(gaps & ~is_in(text.written.fill_null(""), GAPS))

@@ -11,9 +11,8 @@ def _spellings(*words: str) -> frozenset[str]:
 
 GAPS = _spellings("", "?", "N/A", "n.a.", "#N/A", "<NA>", "<null>", "(null)") | {"NaN", "nan", "NaT", r"\N"}
 GAPS_OR_LABELS = _spellings("NA", "None", "null")
-GAPS_AMONG_NUMBERS = (
-    GAPS | GAPS_OR_LABELS | _spellings("-", "--", "–", "—", ".", "..", "missing", "unknown", "nil", "n.d.")
-)
+_NOT_NUMBERS = _spellings("-", "--", "–", "—", ".", "..", "missing", "unknown", "nil", "n.d.")
+GAPS_AMONG_NUMBERS = GAPS | GAPS_OR_LABELS | _NOT_NUMBERS
 
 BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "1"], 1.0) | dict.fromkeys(["false", "no", "f", "n", "0"], 0.0)
 _BOOLEAN_PAIRS = [{"true", "false"}, {"yes", "no"}, {"t", "f"}, {"y", "n"}]

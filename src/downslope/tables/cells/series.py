@@ -43,8 +43,7 @@ def plain(series: pd.Series) -> pd.Series:
 def floats(series: pd.Series) -> np.ndarray:
     """Return numbers as float64, with NaN for gaps and infinities."""
     values = series.to_numpy(np.float64, na_value=np.nan)
-    infinite = np.isinf(values)
-    return np.where(infinite, np.nan, values) if infinite.any() else values
+    return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
 
 def whole_if_possible(values: Any) -> Any:

@@ -5,9 +5,9 @@ import io
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from itertools import islice, tee, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import chardet
 import numpy as np
@@ -72,8 +72,7 @@ def _to_utf8(data: bytes, given: str | None, expected: str | None) -> tuple[byte
     return text.removeprefix("\ufeff").replace("\0", "").encode() or b"\n", encoding
 
 
-@dataclass(frozen=True)
-class _Dialect:
+class _Dialect(NamedTuple):
     separator: str
     quote: str | None
 
@@ -87,11 +86,10 @@ class _Dialect:
 
     def is_valid(self, lines: Iterable[str]) -> bool:
         """Whether every quote that opens a cell is closed at the end of a cell."""
-        try:
+        with suppress(csv.Error):
             deque(self.rows(lines, strict=True), maxlen=0)
-        except csv.Error:
-            return False
-        return True
+            return True
+        return False
 
     def sample(self, data: bytes, skip: int) -> list[list[str]]:
         rows = islice(self.rows(self.lines(data[:_SAMPLE_BYTES])), skip, None)
@@ -135,7 +133,7 @@ def _find_separator(data: bytes, quote: str | None, skip: int) -> str:
 
 def _split_quickly(data: bytes, start: int, dialect: _Dialect, width: int) -> pa.Table | None:
     """Split the lines from byte `start` if each is one full row, or else return None."""
-    separator, quote, end = dialect.separator, dialect.quote, len(data.rstrip(b"\r\n"))
+    separator, quote = dialect.separator, dialect.quote
     if separator == " " or not f"{separator}{quote}".isascii():
         return None
     if quote and quote.encode() in data and f"{separator} {quote}".encode() in data:
@@ -150,7 +148,8 @@ def _split_quickly(data: bytes, start: int, dialect: _Dialect, width: int) -> pa
         )
     except pa.ArrowInvalid:
         return None
-    return grid if len(grid) == data.count(b"\n", start, end) + 1 else None
+    ending = len(data[-99:]) - len(data[-99:].rstrip(b"\r\n"))
+    return grid if len(grid) == data.count(b"\n", start, len(data) - ending) + 1 else None
 
 
 def _as_table(rows: Iterator[list[str]], width: int) -> pa.Table:

@@ -38,7 +38,7 @@ _DAMAGE = OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.B
 def open_file(path: Path, corrections: Corrections, log: Log, encoding: str | None) -> Grid | pd.DataFrame:
     """Return a file's cells, or its frame if the format has names and types. The content tells the format."""
     check_size(path.stat().st_size)
-    data = _read_to_limit(path.open("rb"))  # a pipe has no size
+    data = path.read_bytes() if path.is_file() else _read_to_limit(path.open("rb"))  # a pipe has no size
     try:
         data = _unpack(data)
         if data.startswith((_ZIP, _OLD_EXCEL)):

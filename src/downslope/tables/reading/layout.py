@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from downslope.notes import Fix, refusal
 from downslope.tables.guesses import Corrections, Log
-from downslope.tables.reading.headers import find_header, joined
-from downslope.tables.reading.rows import Row, Sample, is_value
+from downslope.tables.reading.rows import Row, Sample, find_header, is_value, joined
 from downslope.tables.schema.schema import Schema
 from downslope.tables.wording import counted, listed, shorten
 

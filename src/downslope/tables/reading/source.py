@@ -102,10 +102,10 @@ def _cut_out(grid: Grid, layout: Layout, origin: Origin) -> tuple[pd.DataFrame, 
     for name, position in layout.positions.items() if grid.values else ():
         cells = np.array(grid.values[position], object)[layout.rows]
         values = plain(pd.Series(np.where(cells == "", None, cells)))
-        if kind_of(values) != "text":
-            columns[name] = whole_if_possible(values) if kind_of(values) == "number" else values
-        elif all(isinstance(cell, str) and _DIGITS.fullmatch(cell) for cell in cells):
-            declared.add(name)  # a spreadsheet makes these numbers, unless it is told to keep them as text
-            columns[name] = values.astype(TEXT)
+        # A spreadsheet makes a number of plain digits, unless it is told to keep them as text.
+        if kind_of(values) != "text" or all(isinstance(cell, str) and _DIGITS.fullmatch(cell) for cell in cells):
+            columns[name] = whole_if_possible(values) if kind_of(values) == "number" else values.infer_objects()
+            declared.add(name)
     frame = pd.DataFrame(columns, copy=False).set_axis(layout.rows + 1)
-    return frame, declared if (frame.dtypes != TEXT).any() else ()  # some programs write every cell as text
+    # Some programs write every cell as text, which declares nothing.
+    return frame, declared if any(kind_of(frame[name]) != "text" for name in declared) else ()

@@ -44,9 +44,7 @@ def read_sheet(data: bytes, corrections: Corrections, log: Log) -> Grid:
     if not sheet.height:
         raise ValueError(f"the sheet {sheet.name!r} is empty.")
     if others := [other.name for other in sheets if other.height and other is not sheet]:
-        log.note(
-            "left out", f"Read the sheet {sheet.name!r} and not {listed(others)}.", fix=Fix("For another", "sheet")
-        )
+        log.note("left out", f"Read the sheet {sheet.name!r}, not {listed(others)}.", fix=Fix("For another", "sheet"))
 
     rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for first, last in sheet.merged_cell_ranges if merges else ():

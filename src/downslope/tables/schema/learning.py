@@ -1,5 +1,6 @@
 """Learning what a training column is, and whether it is worth using."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
@@ -14,7 +15,12 @@ from downslope.tables.cells.numbers import are_points, numbers_among
 from downslope.tables.cells.series import factorize, floats, kind_of, text_cells
 from downslope.tables.guesses import Origin
 from downslope.tables.schema.column import CONVENTIONS, Column, keys
-from downslope.tables.schema.screening import find_stand_ins, number_is_id, text_flaw
+
+_RECORD = "(row|serial|record|case|sample|order|invoice|account|customer|user|client|patient|policy|ticket)"
+_ID_NAME = re.compile(rf"\b(id|uu?id|guid)$|^(id|unnamed|rownames)\b|{_RECORD} ?(id|key|number|num|no|nr|#)$|编号|序号")
+_COUNTER_NAME = re.compile(r"^(index|idx|row)$|(^| )(key|no|nr|#)$")  # also a price index, or nitric oxide
+_NINES = re.compile(r"-9\.0|-?9{2,}\.(0|9+)")
+_FEW_ROWS = 10
 
 
 def learn_column(name: Hashable, series: pd.Series, origin: Origin) -> tuple[Column, str | None]:
@@ -23,22 +29,21 @@ def learn_column(name: Hashable, series: pd.Series, origin: Origin) -> tuple[Col
     asked = spelling.kind is not None or kind == "category"
     column, flaw = Column(name, "category", gap_words=tuple(origin.missing)), None
     if kind in ("number", "date", "boolean"):
-        column = replace(
-            column, kind=kind, convention=spelling.convention if spelling.convention in CONVENTIONS[kind] else None
-        )
+        convention = spelling.convention if spelling.convention in CONVENTIONS[kind] else None
+        column = replace(column, kind=kind, convention=convention)
     if kind == "time" or (kind == "text" and not asked and _are_times(series)):
         column = replace(column, kind="number", clock=True)
     elif kind == "number":
         values = floats(series)
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-        stand_ins = {*find_stand_ins(distinct, counts), *numbers_among(origin.missing)}
+        stand_ins = {*_find_stand_ins(distinct, counts), *numbers_among(origin.missing)}
         stand_ins -= set(numbers_among(origin.not_missing))
         percent = 1 if spelling.unit != "%" and are_points(values) else 0.01
         column = replace(column, unit=spelling.unit, percent=percent, stand_ins=tuple(sorted(stand_ins)))
-        flaw = "an id" if not asked and number_is_id(name, len(values), distinct) else None
+        flaw = "an id" if not asked and _number_is_id(name, len(values), distinct) else None
     elif kind in ("text", "category"):
         labels = factorize(series)[1]
-        flaw = None if asked else text_flaw(name, labels, series.count())
+        flaw = None if asked else _text_flaw(name, labels, series.count())
         if not asked and len(labels) == 2 and are_booleans(labels):
             column = replace(column, kind="boolean")
         elif not flaw:
@@ -62,3 +67,59 @@ def _with_labels(column: Column, labels: list[str], has_gaps: bool, cased: bool)
     words = words if len(words) + has_gaps > 1 else set()
     exact = sorted(label for label, key in key_of.items() if uses[key] > 1)
     return replace(column, words=tuple(sorted(words)), exact=tuple(exact), cased=cased)
+
+
+def _in_words(name: object) -> str:
+    return " ".join(re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()))
+
+
+def _number_is_id(name: object, rows: int, distinct: np.ndarray) -> bool:
+    """Whether numbers name their rows. Both the column's name and its values must say so."""
+    if len(distinct) < max(_FEW_ROWS, 0.9 * rows) or (distinct % 1).any():
+        return False
+    counts_rows = len(distinct) == rows and np.ptp(distinct) < 2 * rows  # a split leaves holes in the count
+    return bool(_ID_NAME.search(_in_words(name)) or (counts_rows and _COUNTER_NAME.search(_in_words(name))))
+
+
+def _text_flaw(name: object, labels: list[str], rows: int) -> str | None:
+    """Return why a column of `rows` cells with these distinct labels teaches nothing, if so."""
+    if len(labels) < max(_FEW_ROWS, 0.5 * rows):
+        return None
+    sample = labels[:200]
+    if np.mean([len(label.split()) for label in sample]) >= 4 or np.mean([len(label) for label in sample]) > 60:
+        return "free text"
+    if _ID_NAME.search(_in_words(name)):
+        return "an id"
+    return "text that never recurs" if len(labels) > 0.98 * rows else None
+
+
+def is_nines(number: float) -> bool:
+    return bool(_NINES.fullmatch(repr(number)))
+
+
+def _find_stand_ins(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
+    """Return the numbers, such as -200 or 999, that are repeated and far from all others. `distinct` is sorted."""
+    found = []
+    for values, repeats in ((distinct, counts), (distinct[::-1], counts[::-1])):
+        # Surveys stack several codes at one end, as in -999 and -99.
+        for end in range(min(2, len(values) - 2)):
+            if repeats[end] < 2 or not _stands_in(float(values[end]), values[end + 1 :]):
+                break
+            found.append(float(values[end]))
+    return found
+
+
+def _stands_in(value: float, others: np.ndarray) -> bool:
+    """Whether the value at one end of a column is a code. `others` run from the nearest to the farthest."""
+    if value == 0 or (value > 0) != (value > others[0]):
+        return False
+    gap, spread = abs(others[0] - value), abs(others[-1] - others[0])
+    many = len(others) >= 10
+    nines = is_nines(value)
+    if value > 0:
+        prices = np.mean(np.floor(others) % 10 == 9) > 0.5 or np.mean(np.isclose(others % 1, 0.99)) > 0.5
+        return nines and not prices and gap > spread * (0.5 if many else 2)
+    plain = nines or value % 100 == 0 or (value == -1 and many)
+    if plain and others[0] >= 0 and (many or nines):  # the only negative number
+        return bool(gap > (1.5 * abs(others[:10][-1] - others[0]) if value == -1 else min(spread, 8)))
+    return bool((plain or many) and gap > spread * (0.5 if nines else 1 if plain and many else 10))

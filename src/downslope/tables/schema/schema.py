@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from operator import index
 from typing import Any, Self
 
 import numpy as np
@@ -158,12 +157,12 @@ class Schema:
                 columns
                 and all(isinstance(name, str | int) for name in schema.inputs)
                 and sorted(map(repr, [*schema.names, *schema.left_out])) == sorted(map(repr, set(schema.inputs)))
-                and isinstance(schema.target, int | None)
+                and all(isinstance(number, int | None) for number in (schema.width, schema.target))
                 and all(len(list(map(float, ends))) in (0, 2) for ends in schema.spans)
                 and (not schema.spans or schema.target in range(len(schema.spans)))
                 and all(isinstance(text, str) for text in (schema.encoding or "", *(schema.subheader or ())))
             )
-            check_width(index(schema.width or 0))
+            check_width(schema.width or 0)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise ValueError(f"The description of the columns is damaged ({error!r}).") from error
         if not sound:

@@ -73,9 +73,7 @@ def _rare_classes(y: pd.Series) -> Iterator[Note]:
 
 def _duplicates(clean: pd.DataFrame, y: pd.Series) -> Iterator[Note]:
     if count := pd.DataFrame({"inputs": row_hashes(clean), "target": y.to_numpy()}).duplicated().sum():
-        yield Note(
-            "duplicates", f"Duplicates: {counted(count, 'row')} the same as an earlier one in every column used."
-        )
+        yield Note("duplicates", f"Duplicates: {counted(count, 'row')} like an earlier one in every column used.")
 
 
 def _time_order(clean: pd.DataFrame) -> Iterator[Note]:

@@ -11,14 +11,12 @@ import pandas as pd
 from downslope.notes import Fix, refusal
 from downslope.tables.cells.column_types import typed
 from downslope.tables.cells.labels import is_as_common
-from downslope.tables.cells.numbers import numbers_among
 from downslope.tables.cells.series import kind_of, plain
 from downslope.tables.guesses import Log, Origin
 from downslope.tables.limits import MAX_CLASSES
 from downslope.tables.schema.column import Column
-from downslope.tables.schema.learning import learn_column
+from downslope.tables.schema.learning import is_nines, learn_column
 from downslope.tables.schema.schema import Schema
-from downslope.tables.schema.screening import is_nines
 from downslope.tables.wording import counted, listed
 
 TASKS = ("classification", "regression")
@@ -61,8 +59,6 @@ def read_target(name: Hashable, y: pd.Series, task: str | None, X: pd.DataFrame,
 
 def _stands_in(code: float, y: pd.Series, task: str | None, X: pd.DataFrame) -> bool:
     """Whether rows may be set aside for this far value, which might be a total loss or a class of its own."""
-    if code in numbers_among(Origin.of(X).missing):
-        return True
     if task == "classification" and is_as_common((y == code).sum(), y[y != code].value_counts().tolist()):
         return False
     return is_nines(code) or any(code in column.stand_ins for column in Schema.learn(X).columns)
