@@ -61,6 +61,29 @@ def test_a_sparse_gradient_acts_as_a_dense_one(rule, options, dense_steps, dtype
     assert len(made_dense) == dense_steps
 
 
+@pytest.mark.parametrize("width", [1, 70, 3000])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_many_repeated_rows_match_torch(width, scaled):
+    mine = nn.Embedding(300, width, sparse=True, dtype=torch.float64)
+    theirs, scaler = copy.deepcopy(mine), torch.amp.GradScaler("cpu", enabled=scaled)
+    optimizer, peer = ours.Adagrad(mine, lambda n: 0.1, 1), torch.optim.Adagrad(theirs.parameters(), 0.1, 1)
+    for count in (5, 400, 64):
+        rows = torch.randint(300, [count])
+        optimizer.zero_grad(), peer.zero_grad()
+        (scaler.scale(mine(rows).square().sum()) + theirs(rows).square().sum()).backward()
+        scaler.step(optimizer), peer.step(), scaler.update()
+    assert_close((mine.weight, mine.weight.grad.to_dense()), (theirs.weight, theirs.weight.grad.to_dense()))
+    assert optimizer.param_groups[0]["updates"] == 3
+
+
+def test_a_sparse_gradient_with_a_row_out_of_range_changes_nothing():
+    p = nn.Parameter(torch.zeros(4, 2))
+    p.grad = torch.sparse_coo_tensor([[4, 1]], torch.ones(2, 2), (4, 2), check_invariants=False)
+    with pytest.raises(IndexError, match="not among its parameter's 4"):
+        ours.SGD([p]).step()
+    assert not p.any()
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("rule", [ds.SGD(), ds.AdamW(), ds.ScheduleFreeAdamW(), ds.Muon()], ids=lambda rule: rule.name)
 def test_half_precision_follows_float32_however_small_the_steps(rule, dtype, device):

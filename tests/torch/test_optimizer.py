@@ -311,8 +311,8 @@ def test_losing_torchs_private_names_costs_only_speed(run_python):
             raise AttributeError(name)
         real, pkgutil.resolve_name = pkgutil.resolve_name, resolve
         import downslope.torch
-        from downslope.torch.backends import cpu
-        pkgutil.resolve_name, cpu.parallel_for = real, lambda: 0
+        from downslope.torch import private
+        pkgutil.resolve_name, private._c_function = real, lambda name: 0
         torch.set_num_threads(2)
         results = []
         for library in (downslope.torch, torch.optim):

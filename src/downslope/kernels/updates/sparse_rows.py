@@ -1,4 +1,7 @@
-"""Copies the rows that a sparse gradient names out of large tables and back, and adds up a row's gradients."""
+"""An update of the rows that a sparse gradient names: copied out of their tables, stepped, and copied back.
+
+They go a few at a time, so that each is still in the cache when it is put back.
+"""
 
 import ctypes
 from collections.abc import Sequence
@@ -8,16 +11,30 @@ from llvmlite import ir
 from numba import types
 
 from downslope.kernels.runtime import vector_ir
-from downslope.kernels.runtime.compiling import entry_point
-from downslope.kernels.runtime.pointers import Pointer, Real, address, address_of, copy_bytes, returning, struct
+from downslope.kernels.runtime.compiling import compiled, entry_point, machine_code
+from downslope.kernels.runtime.pointers import (
+    Pointer,
+    Real,
+    address,
+    address_of,
+    call,
+    copy_bytes,
+    primitive,
+    returning,
+    struct,
+)
 from downslope.kernels.runtime.vector_ir import LINE, Value
+from downslope.kernels.updates.job import GRADIENT, Update, update
+from downslope.kernels.updates.updater import Updater
 
 _AHEAD = 8  # rows that are asked of memory before they are needed
 _SPREAD = 0x1E3779B97F4A7C15  # multiplying by this scatters numbers that are close together
 
 
 @struct
-class _Table(ctypes.Structure):
+class Table(ctypes.Structure):
+    """Some contiguous rows, and room for copies of those that are updated."""
+
     address: int
     copy: int
     row_bytes: int
@@ -25,90 +42,123 @@ class _Table(ctypes.Structure):
 
 @struct
 class _Rows(ctypes.Structure):
-    height: int  # of the tables
-    given: int  # row numbers, with repeats
-    count: int  # without
-    distinct: Pointer[int]  # in the order in which they first come
-    places: Pointer[int]  # of each given row among those
-    buckets: Pointer[int]  # a hash table of places
+    update: int  # the address of the function that makes it
+    job: Pointer[Update]
+    tables: Pointer[Table]  # the weights, and then the slots
+    table_count: int
+    clock: Table  # these two have one row each
+    constants: Table
+    height: int
+    room: int  # for so many rows at a time
+    numbers: Pointer[int]  # of the rows that have been given, with repeats
+    firsts: Pointer[int]  # for each distinct row, its first position among those
+    repeats: Pointer[int]  # for each position, the next that has the same row, or -1
+    buckets: Pointer[int]  # a hash table of places among the distinct rows
 
 
-class RowMover:
-    """For contiguous tables of one height."""
+class RowUpdater:
+    """Runs an updater of one part, which is the copies of `room` rows, in place of a part of another.
 
-    def __init__(self, height: int, precision: str) -> None:
-        self._rows, self._room = _Rows(height=height), -1
-        self._address = address_of(self._rows)
-        self._number, self._move, self._add = entry_point(_number), entry_point(_move), entry_point(_add, precision)
+    The address of the copies' gradient must be in place. Rows may repeat only if it is in `precision`.
+    """
 
-    @staticmethod
-    def tables(rows: Sequence[tuple[int, int, int]]) -> ctypes.Array:
-        """Each has the addresses of a table and of room for its rows, and the bytes in a row."""
-        return (_Table * len(rows))(*(_Table(*row) for row in rows))
+    def __init__(self, updater: Updater, room: int, height: int, tables: Sequence[Table], precision: str) -> None:
+        self.updater, self._tables, self._most = updater, (Table * len(tables))(*tables), -1
+        self.job = _Rows(
+            update=machine_code(update),
+            job=address_of(updater.job),
+            tables=address_of(self._tables),
+            table_count=len(tables),
+            height=height,
+            room=room,
+        )
+        self._update_rows, self._address = entry_point(_update_rows, precision), address_of(self.job)
 
-    def choose(self, numbers: int, given: int) -> int:
-        """Take the row numbers at an address, and return how many are distinct."""
-        if given > self._room:
-            self._room = 2 * given
-            self._memory = np.empty((6, self._room + 1), np.int64)  # the buckets take the last four
-            self._rows.distinct, self._rows.places, self._rows.buckets = map(address_of, self._memory[:3])
-        count = self._number(self._address, numbers, given, (2 * given).bit_length())
-        if count < 0:
-            raise IndexError(f"A sparse gradient names a row that is not among its parameter's {self._rows.height}.")
-        return count
+    def stand_in_for(self, clock: np.ndarray, constants: np.ndarray) -> None:
+        """Take this clock and these constants at each update, and move the clock on."""
+        pairs = (clock, self.updater.clocks), (constants, self.updater.constants)
+        self.job.clock, self.job.constants = (Table(address_of(a), address_of(b), b.nbytes) for a, b in pairs)
 
-    def gather(self, tables: ctypes.Array, values: int, gradient: int, row_bytes: int) -> None:
-        """Copy the rows out, and their gradients from `values`. Rows may repeat only if those are of `precision`."""
-        self._move(self._address, ctypes.addressof(tables), len(tables), 0)
-        self._add(self._address, values, gradient, row_bytes)
-
-    def scatter(self, tables: ctypes.Array) -> None:
-        self._move(self._address, ctypes.addressof(tables), len(tables), 1)
+    def run(self, numbers: int, values: int, count: int) -> None:
+        """Take the addresses of so many row numbers, and of their gradients."""
+        if count > self._most:
+            self._most = 2 * count
+            self._memory = np.empty((6, self._most + 1), np.int64)  # the buckets take the last four
+            self.job.firsts, self.job.repeats, self.job.buckets = map(address_of, self._memory[:3])
+        if self._update_rows(self._address, numbers, values, count, (2 * count).bit_length()):
+            raise IndexError(f"A sparse gradient names a row that is not among its parameter's {self.job.height}.")
 
 
-def _number(rows: _Rows, numbers: Pointer[int], given: int, bits: int) -> int:
+def _update_rows(rows: _Rows, numbers: Pointer[int], values: Pointer[Real], given: int, bits: int) -> int:
+    job, rows.numbers = rows.job[0], numbers
+    count = _find_distinct(rows, given, bits)
+    if count < 0:
+        return 1
+    copy_bytes(rows.constants.copy, rows.constants.address, rows.constants.row_bytes)
+    for start in range(0, max(count, 1), rows.room):
+        stop = min(start + rows.room, count)
+        _add_gradients(rows, values, _like(values, job.entries[0].arrays[GRADIENT]), start, stop)
+        _move(rows, start, stop, count, False)
+        copy_bytes(rows.clock.copy, rows.clock.address, rows.clock.row_bytes)
+        call(rows.update, job)  # spare rows are updated too, and never copied back
+        _move(rows, start, stop, count, True)
+    copy_bytes(rows.clock.address, rows.clock.copy, rows.clock.row_bytes)
+    return 0
+
+
+@compiled
+def _find_distinct(rows: _Rows, given: int, bits: int) -> int:
+    """Return how many there are, or -1 if one is out of range."""
     last, count = (1 << bits) - 1, 0
     for bucket in range(last + 1):
         rows.buckets[bucket] = -1
-    for index in range(given):
-        row = numbers[index]
+    for position in range(given - 1, -1, -1):
+        row = rows.numbers[position]
         if not 0 <= row < rows.height:
             return -1
         bucket = row * _SPREAD >> (63 - bits) & last
-        while rows.buckets[bucket] >= 0 and rows.distinct[rows.buckets[bucket]] != row:
+        while rows.buckets[bucket] >= 0 and rows.numbers[rows.firsts[rows.buckets[bucket]]] != row:
             bucket = (bucket + 1) & last
         if rows.buckets[bucket] < 0:
-            rows.buckets[bucket], rows.distinct[count] = count, row
+            rows.buckets[bucket], rows.firsts[count] = count, -1
             count += 1
-        rows.places[index] = rows.buckets[bucket]
-    rows.given, rows.count = given, count
+        place = rows.buckets[bucket]
+        rows.repeats[position], rows.firsts[place] = rows.firsts[place], position
     return count
 
 
-def _move(rows: _Rows, tables: Pointer[_Table], count: int, back: int) -> int:
-    for index in range(count):
-        table = tables[index]
+@compiled
+def _add_gradients(rows: _Rows, values: Pointer[Real], sums: Pointer[Real], start: int, stop: int) -> None:
+    size = rows.tables[0].row_bytes
+    width = size // (address(values + 1) - address(values))
+    for place in range(start, stop):
+        position = rows.firsts[place]
+        copy_bytes(address(sums) + (place - start) * size, address(values) + position * size, size)
+        while rows.repeats[position] >= 0:
+            position = rows.repeats[position]
+            for column in range(width):
+                sums[(place - start) * width + column] += values[position * width + column]
+
+
+@compiled
+def _move(rows: _Rows, start: int, stop: int, count: int, back: bool) -> None:
+    for index in range(rows.table_count):
+        table = rows.tables[index]
         size = table.row_bytes
-        for place in range(rows.count):
-            coming = table.address + rows.distinct[min(place + _AHEAD, rows.count - 1)] * size
+        for place in range(start, stop):
+            row, copy = table.address + rows.numbers[rows.firsts[place]] * size, table.copy + (place - start) * size
+            if back:
+                copy_bytes(row, copy, size)
+                continue
+            coming = table.address + rows.numbers[rows.firsts[min(place + _AHEAD, count - 1)]] * size
             for offset in range(0, min(size, 8 * LINE), LINE):
                 _prefetch(coming + offset)
-            row, copy = table.address + rows.distinct[place] * size, table.copy + place * size
-            copy_bytes(row if back else copy, copy if back else row, size)
-    return 0
+            copy_bytes(copy, row, size)
 
 
-def _add(rows: _Rows, values: Pointer[Real], gradient: Pointer[Real], row_bytes: int) -> int:
-    width, filled = row_bytes // (address(values + 1) - address(values)), 0
-    for index in range(rows.given):
-        place = rows.places[index]
-        if place == filled:
-            copy_bytes(address(gradient) + place * row_bytes, address(values) + index * row_bytes, row_bytes)
-            filled += 1
-        else:
-            for column in range(width):
-                gradient[place * width + column] += values[index * width + column]
-    return 0
+@primitive(lambda pointer, _: pointer)
+def _like(b: ir.IRBuilder, pointer: Value, where: Value) -> Value:
+    return b.inttoptr(where, pointer.type)
 
 
 @returning(types.void)

@@ -31,20 +31,19 @@ class Gradients:
 
     def read(self) -> tuple[list[Tensor | None], list[int], list[Tensor], list[int]]:
         """Return each gradient and its address, or None and 0; the parameters that have one; and which are sparse."""
-        gradients, present, sparse = list(map(_GRADIENT, self._parameters)), self._parameters, []
+        gradients, present = list(map(_GRADIENT, self._parameters)), self._parameters
+        sparse: list[int] = []
         if self._sharded:
             self._keep_local(gradients)
         if self._layouts.check(*gradients):
             addresses = list(map(Tensor.data_ptr, gradients))
         else:
-            present = [p for p, g in zip(self._parameters, gradients, strict=True) if g is not None]
-            sparse = [index for index, g in enumerate(gradients) if g is not None and g.layout != torch.strided]
-            dense = [None if g is None or g.layout != torch.strided else g for g in gradients]
-            pairs = list(zip(self._updated, dense, strict=True))
+            present, dense, sparse = self._sort(gradients)
+            pairs = zip(self._updated, dense, strict=True)
             if not self._layouts.check(*[tensor.data if g is None else g for tensor, g in pairs]):
-                dense = [conformed(tensor, g) for tensor, g in pairs]
+                dense = list(map(conformed, self._updated, dense))
+                gradients = [given if g is None else g for given, g in zip(gradients, dense, strict=True)]
             addresses = [0 if g is None else g.data_ptr() for g in dense]
-            gradients = [given if g is None else g for given, g in zip(gradients, dense, strict=True)]
         if addresses == self._apart or self._inside.isdisjoint(map(self._locate, addresses)):
             self._apart = addresses
         else:
@@ -53,6 +52,17 @@ class Gradients:
                     gradients[index] = _copy_like(self._updated[index], gradients[index])
                     addresses[index] = gradients[index].data_ptr()
         return gradients, addresses, present, sparse
+
+    def _sort(self, gradients: list[Tensor | None]) -> tuple[list[Tensor], list[Tensor | None], list[int]]:
+        """Return the parameters that have a gradient; the gradients, with None for sparse ones; and which those are."""
+        present, dense, sparse = [], list(gradients), []
+        for index, gradient in enumerate(gradients):
+            if gradient is not None:
+                present.append(self._parameters[index])
+                if gradient.layout != torch.strided:
+                    dense[index] = None
+                    sparse.append(index)
+        return present, dense, sparse
 
     @torch.no_grad()
     def _keep_local(self, gradients: list[Tensor | None]) -> None:

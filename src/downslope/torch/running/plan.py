@@ -125,7 +125,8 @@ class Plan:
     @property
     def steps(self) -> int:
         """A count that moves exactly when an update has been made."""
-        return self._steps + (self._only.updater.job.steps if self._only else 0)
+        steps = self._steps + (self._only.updater.job.steps if self._only else 0)
+        return steps + sum(rows.steps for rows in self._rows.values()) if self._rows else steps
 
     def clock_restorer(self) -> Callable[[], None]:
         """Return a function that sets every clock back to where it is now."""
@@ -151,8 +152,11 @@ class Plan:
         by_rows = self._take_sparse(sparse, gradients, addresses)
         if self._options.clip_norm and changed:
             scale = clipped(scale, changed, self._options.clip_norm)
+        elif len(changed) == len(by_rows) == 1 and self._rows[sparse[0]].is_one_call and scale is skip is None:
+            self._rows[sparse[0]].run(by_rows[sparse[0]], rates, None, None)
+            return
         with signals_held():
-            for batch, rows in self._batches if len(by_rows) < len(changed) else ():
+            for batch, rows in self._batches:
                 batch.run(gradients[rows], addresses[rows], rates, *_beside(batch.members[0].parameter, scale, skip))
             for index, gradient in by_rows.items():
                 self._rows[index].run(gradient, rates, *_beside(gradient, scale, skip))

@@ -38,22 +38,14 @@ class Snapshot:
     """Each container, and then each tensor, must be held by an earlier container or else kept alive by the caller."""
 
     def __init__(self, containers: Sequence[list[Any] | dict[Any, Any]], tensors: Sequence[Tensor]) -> None:
-        things = [
-            (_DICT, each, 1 + 2 * len(each)) if isinstance(each, dict) else (_LIST, each, 1 + len(each))
-            for each in containers
-        ]
-        things += [(_TENSOR, tensor, 3 + 2 * tensor.ndim) for tensor in tensors]
-        starts = np.cumsum([0, *(size for *_, size in things)])
-        rows = [
-            (kind, id(thing), id(type(thing)), start)
-            for (kind, thing, _), start in zip(things, starts[:-1], strict=True)
-        ]
-        self._things, self._facts, self._answers = (
-            np.array(rows, np.int64),
-            np.zeros(starts[-1], np.int64),
-            np.zeros(3, np.int64),
-        )
-        self._keys = [list(each) for each in containers]  # so that no other takes the address of one
+        rows, facts = [], 0
+        for thing in (*containers, *tensors):
+            kind, count = _kind_and_facts(thing)
+            rows.append((kind, id(thing), id(type(thing)), facts))
+            facts += count
+        self._things = np.array(rows, np.int64)
+        self._facts, self._answers = np.zeros(facts, np.int64), np.zeros(3, np.int64)
+        self._keys = [list(container) for container in containers]  # so that no other takes the address of one
         memory = address_of(self._things), len(rows), address_of(self._facts), address_of(self._answers)
         self._look = _Look(*memory, True, *tensor_readers())
         self._compare = cpython.builtin(_compare, address_of(self._look))
@@ -61,7 +53,13 @@ class Snapshot:
         self._look.recording = False
 
     def is_current(self) -> bool:
-        return self._compare(None)
+        return bool(self._compare(None))
+
+
+def _kind_and_facts(thing: Any) -> tuple[int, int]:
+    if isinstance(thing, Tensor):
+        return _TENSOR, 3 + 2 * thing.ndim
+    return (_DICT, 1 + 2 * len(thing)) if isinstance(thing, dict) else (_LIST, 1 + len(thing))
 
 
 def _compare(where: int, _: int) -> int:
@@ -102,9 +100,8 @@ def _same_tensor(look: _Look, tensor: int, facts: Pointer[int]) -> bool:
     if ndim > 0:
         shape, strides = words_at(_ask(look, look.shape, handle)), words_at(_ask(look, look.strides, handle))
         for axis in range(ndim):
-            same &= _same(look, facts + (3 + 2 * axis), shape[axis]) & _same(
-                look, facts + (4 + 2 * axis), strides[axis]
-            )
+            same &= _same(look, facts + (3 + 2 * axis), shape[axis])
+            same &= _same(look, facts + (4 + 2 * axis), strides[axis])
     return same
 
 
