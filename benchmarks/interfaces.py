@@ -51,7 +51,7 @@ def minimizing(size, steps):
         return x - 3
 
     x = np.zeros(size)
-    what, ours = f"`minimize`, {size:,} values, {steps:,} steps", lambda: ds.minimize(grad, x, ds.Adam(), steps)
+    what, ours = f"`minimize` by Adam, {size:,} values, {steps:,} steps", lambda: ds.minimize(grad, x, ds.Adam(), steps)
     return row(what, "Adam in NumPy", ours, lambda: pasted_adam(grad, x, steps))
 
 

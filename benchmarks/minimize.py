@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import scipy.optimize
+from threadpoolctl import threadpool_limits
 
 import downslope as ds
 from benchmarks.problems import Problem, problems
@@ -118,7 +119,8 @@ def time():
 
 
 if __name__ == "__main__":
-    with np.errstate(all="ignore"):
+    # On more threads, the BLAS libraries of NumPy and SciPy fight, and SciPy is up to ten times slower.
+    with np.errstate(all="ignore"), threadpool_limits(1):
         for part in (calls, batches, time):
             if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
                 part()

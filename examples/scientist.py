@@ -14,7 +14,7 @@ def gradient(p):
     return {"amplitude": np.mean(error * decay), "rate": np.mean(error * -time * p["amplitude"] * decay)}
 
 
-result = ds.minimize(gradient, {"amplitude": 1.0, "rate": 0.1}, ds.Adam(lr=0.05), max_steps=5000)
+result = ds.minimize(gradient, {"amplitude": 1.0, "rate": 0.1}, bounds=(0, None))
 print(result.message, result.x)
 
 params = {"amplitude": np.array(1.0), "rate": np.array(0.1)}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,26 +67,29 @@ class Run:
         objective, x, step, point = self._objective, self._x, self._optimizer.step, self.point
         limit, per_epoch = trail.steps_left, objective.batches.per_epoch
         due, late_points = per_epoch if judge_epochs else limit, []
+        late = (limit - _LAST_STEPS, limit - 1) if limit >= _LAST_STEPS else ()
+        call, sees_small, stops = objective.call, self._watch.sees_small, trail.stops_after_step
+        copy = x.copy if isinstance(x, np.ndarray) else partial(copied, x)
         for done, batch in zip(range(limit), objective.batches.shuffled(), strict=False):
-            value, gradient = objective.call(copied(x), batch)
+            value, gradient = call(copy(), batch)
             if not done:
                 self.first_norm = norm(objective.checked(gradient))
             if value is not None and not math.isfinite(value):
                 return "high rate"
             # One batch says little about the rest, and a pass over them all costs an epoch: space those out.
-            if done == due if per_epoch > 1 else self._watch.sees_small(gradient):
+            if done == due if per_epoch > 1 else sees_small(gradient):
                 due += per_epoch * (1 + done // per_epoch // 4)
                 gradient = rebuild(x, map(np.copy, objective.checked(gradient)))
                 if (reading := objective.reading(point())).norm <= self._tol:
                     self.verdict = reading
                     return None
-            if limit - done in (_LAST_STEPS, 1):
-                late_points.append(copied(x))
+            if done in late:
+                late_points.append(copy())
             try:
                 step(gradient)
             except NonFiniteError:
                 return "high rate"
-            if trail.stops_after_step(value, point):
+            if stops(value, point):
                 return "callback"
         return self._why_unfinished(late_points)
 
@@ -104,7 +108,7 @@ class Run:
             return "decay"
         if self._objective.batches.per_epoch > 1:
             return "noise"
-        if len(late_points) < 2:
+        if not late_points:
             return "crawling"
         headway, stride = (norm(difference(self._x, point)) for point in late_points)
         return "circling" if headway < stride * _LAST_STEPS / 4 else "crawling"

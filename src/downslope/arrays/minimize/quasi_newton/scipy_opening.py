@@ -9,7 +9,7 @@ import numpy as np
 from downslope.arrays.minimize.quasi_newton.caution import steepest_step
 from downslope.arrays.minimize.quasi_newton.flat import Flat, Point
 
-_MOST_VARIABLES = 1000
+_MOST_VARIABLES = 100  # with more it saves no calls
 # It stops on no tolerance of its own. In a longer run, a longer memory than it can afford saves calls.
 _OPTIONS = {"ftol": 0, "gtol": 0, "maxcor": 20, "maxiter": 50}
 
