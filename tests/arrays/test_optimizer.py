@@ -261,3 +261,19 @@ def test_state_in_format_1_still_opens():
     assert_allclose(
         run(loaded, range(5, 9)).evaluation_weights()["w"], run(direct, range(5, 9)).evaluation_weights()["w"]
     )
+
+
+def test_a_file_of_the_first_release_opens_under_every_rule():
+    """It holds three steps of this, with one matrix and one vector for each rule."""
+    names = "sgd momentum nesterov adagrad rmsprop adam adamw adadelta adamax nadam radam lion schedulefreeadamw muon"
+    groups = {f"{name}.*": ds.rules.RULES[name](lr=0.1) for name in names.split()}
+    gradients = {name: [np.arange(6.0).reshape(2, 3), np.ones(2)] for name in names.split()}
+    direct = ds.Optimizer(copy.deepcopy(gradients), ds.SGD(), groups=groups)
+    for _ in range(3):
+        direct.step(gradients)
+    loaded = ds.Optimizer(copy.deepcopy(direct.params), ds.SGD(), groups=groups)
+    loaded.load(Path(__file__).with_name("every-rule-0.1.npz"))
+    direct.step(gradients), loaded.step(gradients)
+    for name, arrays in direct.evaluation_weights().items():
+        for mine, expected in zip(loaded.evaluation_weights()[name], arrays, strict=True):
+            assert_allclose(mine, expected, rtol=1e-9)

@@ -193,3 +193,14 @@ def test_given_a_module_only_hidden_layers_are_treated_as_matrices(model, hidden
         mine.step(), adamw.step()
         mine.load_state_dict(through_a_file(mine.state_dict()))
     assert {name for name, (p, q) in pairs.items() if not np.allclose(p.data, q.data, atol=1e-5)} == hidden
+
+
+def test_a_module_may_be_lazy_and_may_gain_a_group():
+    model, extra = nn.Sequential(nn.LazyLinear(4), nn.LazyLinear(2)), ones()
+    optimizer = ours.Muon(model)
+    optimizer.add_param_group({"params": extra})
+    model(torch.ones(3))
+    descend(optimizer, [1.0])
+    as_matrices = [p for p, state in optimizer.state.items() if "momentum_buffer" in state]
+    assert as_matrices == [model[0].weight]
+    assert extra.item() < 1

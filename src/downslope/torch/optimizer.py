@@ -19,7 +19,7 @@ from downslope.torch.checkpoints import Loaded, checked_checkpoint, completed_ch
 from downslope.torch.running import scaling
 from downslope.torch.running.checks import is_dummy_step, whole_or_not_at_all
 from downslope.torch.running.plan import Plan
-from downslope.torch.settings.groups import Group, completed_group
+from downslope.torch.settings.groups import Group, completed_group, with_names
 from downslope.torch.settings.keys import group_defaults, holds_tensor, plain
 from downslope.torch.settings.layers import group_of
 from downslope.torch.settings.rates import Schedules
@@ -89,6 +89,8 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
             raise TypeError(f"A parameter group must be a dict, got {type(param_group).__name__}.")
         completed = completed_group(param_group, self.rule, self.defaults)
         Group(self.rule, self._options, completed)
+        if self.param_groups and "param_names" in self.param_groups[0] and "param_names" not in completed:
+            completed["params"] = with_names(completed["params"], len(self.param_groups))
         with self._turn:
             self._settle()
             param_group.update(completed)

@@ -96,6 +96,12 @@ def completed_group(given: dict[str, Any], rule: Rule, defaults: Mapping[str, An
     return dict(defaults) | group
 
 
+def with_names(parameters: Any, group: int) -> list[tuple[str, Tensor]]:
+    """torch wants names in every group or in none, and those of a module have them."""
+    listed = [parameters] if isinstance(parameters, Tensor) else parameters
+    return [p if isinstance(p, tuple) else (f"group{group}.{position}", p) for position, p in enumerate(listed)]
+
+
 def named_parameters(groups: Groups) -> Iterator[tuple[str, Tensor]]:
     """Each parameter, with what to call it in a message."""
     for index, group in enumerate(groups):

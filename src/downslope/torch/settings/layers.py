@@ -14,9 +14,11 @@ _LEARNED_INPUT = re.compile(r"emb|pos(_|ition|$)|token")  # a bare parameter, su
 def group_of(model: nn.Module, rule: Rule) -> dict[str, Any]:
     """Return one group of all the parameters. Its "auxiliary" are the positions of those for `rule.auxiliary()`."""
     group: dict[str, Any] = {"params": list(model.named_parameters())}
+    if not group["params"]:
+        raise ValueError(f"This {type(model).__name__} has no parameters to optimize.")
     if rule.auxiliary() is not rule:
         outer = _embeddings(model) | {p for head in _heads(model) for p in head.parameters()}
-        group["auxiliary"] = tuple(i for i, p in enumerate(model.parameters()) if p in outer or p.ndim < 2)
+        group["auxiliary"] = tuple(i for i, p in enumerate(model.parameters()) if p in outer or _is_vector(p))
     return group
 
 
@@ -50,4 +52,9 @@ def _is_in_block(path: str) -> bool:
 def _layers(model: nn.Module) -> list[nn.Module]:
     """Those that hold a matrix or a kernel of their own, and are not embeddings."""
     embeddings = _embeddings(model)
-    return [m for m in model.modules() if any(p.ndim > 1 and p not in embeddings for p in m.parameters(recurse=False))]
+    return [m for m in model.modules() if not all(_is_vector(p) or p in embeddings for p in m.parameters(False))]
+
+
+def _is_vector(parameter: Tensor) -> bool:
+    """A lazy layer's parameters have no shape yet."""
+    return parameter.ndim < 2 and not nn.parameter.is_lazy(parameter)
