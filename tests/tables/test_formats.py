@@ -234,3 +234,19 @@ def test_a_dtype_given_later_overrules_the_kind_that_a_file_was_read_with(save):
     frame = read_table(save("a,b\n1,4\n2,5\n"), kinds={"a": "number", "b": "category"})
     schema = Schema.learn(frame.astype({"a": "category", "b": float}))
     assert [column.kind for column in schema.columns] == ["category", "number"]
+
+
+@pytest.mark.filterwarnings("ignore:.*stray")
+@pytest.mark.parametrize(
+    ("trained", "usual", "odd"),
+    [("13/01/2024", "0{}/11/2024", "01/13/2024"), ("0.5", "{}.125", "1,5"), ("0,5", "{}.125", "1.5")],
+)
+def test_one_odd_cell_does_not_overrule_what_a_model_learned(trained, usual, odd):
+    schema, rows = Schema.learn(pd.DataFrame({"x": [trained, None]})), [usual.format(i) for i in range(1, 10)]
+    alone, beside = (schema.apply(pd.DataFrame({"x": cells})) for cells in (rows, [*rows, odd]))
+    pd.testing.assert_frame_equal(beside[:9], alone)
+
+
+def test_short_rows_that_would_be_padded_past_the_limit_are_refused(save):
+    with pytest.raises(ValueError, match="4 GiB"):
+        read_table(save(",".join(f"c{i}" for i in range(10_000)) + "\n" + "1,2\n" * 10**6))

@@ -28,6 +28,11 @@ CSV = SALES.to_csv(index=False, lineterminator="\n")
 HEADER, *ROWS = CSV.splitlines(keepends=True)
 
 
+def assert_same(frame, expected):
+    """Compare values and dtypes, but for that of text, which depends on the version of pandas."""
+    pd.testing.assert_frame_equal(frame.astype({"city": object}), expected.astype({"city": object}))
+
+
 def zipped(**members):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -74,7 +79,7 @@ SAME = {
 
 @pytest.mark.parametrize("form", SAME)
 def test_every_form_gives_the_same_frame(save, form):
-    pd.testing.assert_frame_equal(read_table(save(SAME[form])), SALES)
+    assert_same(read_table(save(SAME[form])), SALES)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +104,7 @@ def test_every_form_gives_the_same_frame(save, form):
 )
 def test_what_is_left_out_or_merged_gives_a_warning(save, content, message):
     with pytest.warns(TableWarning, match=message):
-        pd.testing.assert_frame_equal(read_table(save(content)), SALES)
+        assert_same(read_table(save(content)), SALES)
 
 
 @pytest.mark.parametrize(
@@ -289,7 +294,7 @@ def test_guesses_come_with_their_flags(save):
 @pytest.mark.parametrize("end", ["", "\n", '"Oslo\nNord",2024-05-01,3,4\n', 'Oslo, "2024-05-01", 3, 4\n'])
 def test_a_long_file_is_read_as_a_short_one_is(save, end):
     frame = read(save("Sales\n" + CSV + "".join(ROWS * 9) + end)).frame
-    pd.testing.assert_frame_equal(frame[:400], pd.concat([SALES] * 10, ignore_index=True))
+    assert_same(frame[:400], pd.concat([SALES] * 10, ignore_index=True))
     assert frame[400:]["count"].tolist() == ([4] if end.strip() else [])
 
 
@@ -344,7 +349,7 @@ def test_an_unknown_name_lists_the_examples():
 
 def test_a_frame_can_be_saved_again(save, tmp_path):
     read_table(save(SAME["German"])).to_parquet(tmp_path / "again.parquet")
-    pd.testing.assert_frame_equal(read_table(tmp_path / "again.parquet"), SALES)
+    assert_same(read_table(tmp_path / "again.parquet"), SALES)
 
 
 @pytest.mark.parametrize(("encoding", "city"), [("cp1251", "Нижний Новгород"), ("cp1252", "Besançon près Genève")])

@@ -71,6 +71,8 @@ class _Text:
             self.values = examine(self.cells, nones=is_in(self.gaps, gaps & {"None", "none", "NONE"}).sum())
         elif spelling.kind != "category":
             self.values = Dates(self.cells) if spelling.kind == "date" else Numerals(self.cells, spelling.unit)
+            if spelling.convention == "ymd" or (spelling.convention and not self.values.firm):
+                self.values.convention = None  # what a model learned stands
 
     def remember(self, lost: np.ndarray) -> None:
         positions = np.flatnonzero(lost)[:_MOST_LOST].tolist()
@@ -110,7 +112,7 @@ class Typist:
     def _convention(self, values: Numerals | Dates, learned: str | None) -> tuple[str | None, bool]:
         """Return a column's decimal mark or date order, and whether it had to be assumed."""
         given, choices = (self._origin.dates, ORDERS) if isinstance(values, Dates) else (self._origin.decimal, MARKS)
-        if known := given or (learned if learned == "ymd" else values.convention):
+        if known := given or values.convention:
             return known, False
         if learned and not self._resaved.intersection(choices):
             return learned, False

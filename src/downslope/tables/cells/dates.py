@@ -56,6 +56,7 @@ class Dates:
         first, second = _number(parts["first"]), _number(parts["second"])
         differ = np.abs(first - second) > 0
         self.convention = _evident_order(first[differ], second[differ])
+        self.firm = 4 * (np.maximum(first, second) > 12).sum() >= differ.sum()  # more than an odd cell shows the order
         self.ambiguous = text[self._rest.index[differ.argmax()]] if differ.any() else None
         self.valid = ~np.isnat(self.read(self.convention))
         self.short_years = not self._rest.str.contains(r"\d{4}").all()

@@ -41,6 +41,7 @@ class Numerals:
         points, commas = parsed.shows["."], parsed.shows[","]
         self.valid = np.isfinite(self._values)
         self.convention = None if points == commas else "." if points > commas else ","
+        self.firm = 4 * max(points, commas) >= self._either.sum()  # more than an odd cell shows the mark
         self.mixed = bool(points and commas)  # some cells have decimal points and others decimal commas
         self.ambiguous = cells[int(self._either.argmax())].as_py() if self._either.any() else None
         self.all_marked = bool(self.ambiguous and (self._either == self.valid).all())

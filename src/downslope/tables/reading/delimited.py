@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from downslope.notes import Fix, refusal
 from downslope.tables.guesses import Corrections, Log
-from downslope.tables.limits import check_width
+from downslope.tables.limits import check_size, check_width
 from downslope.tables.reading.layout import Grid
 
 # In order of preference: a comma inside a cell is much commoner than a tab or a semicolon.
@@ -162,6 +162,7 @@ def _as_table(rows: Iterator[list[str]], width: int) -> pa.Table:
 
 def _checked_rows(data: bytes, dialect: _Dialect, width: int, skip: int, log: Log) -> Iterator[list[str]]:
     """Yield rows of at most `width` cells, refusing any whose cells would land in the wrong columns."""
+    check_size(8 * (width * data.count(b"\n") - len(data)))  # short rows are padded
     ahead, behind = tee(dialect.lines(data))
     reader, done = dialect.rows(ahead), 0
     for number, row in enumerate(reader, start=1):

@@ -36,7 +36,6 @@ class Layout:
 
     rows: np.ndarray  # the positions of the table's rows in the grid
     positions: dict[Hashable, int]  # that of each column, by name
-    has_header: bool
     subheader: Sequence[str] = ()  # the cells of the header's rows below its first
 
     def __init__(self, grid: pa.Table, corrections: Corrections, log: Log, trained: Schema | None) -> None:
