@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from click.testing import CliRunner
 from PIL import Image
@@ -31,6 +33,12 @@ def test_runners_are_named_as_for_compare_and_settings_leave_the_rate_open(race)
     rows = [line.split()[:3] for line in result.output.splitlines()]
     assert ["Momentum", "0.048", "85"] in rows and ["Adam", "0.25"] in [row[:2] for row in rows]
     assert "Staged rates" in result.output
+
+
+def test_a_ready_made_rule_from_a_file_keeps_its_rate(race, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mine.py").write_text("import downslope; slow = downslope.SGD(0.02)")
+    assert "0.02 " in race("ravine --optimizers mine.py:slow --out a.svg").output
 
 
 def test_help_names_every_surface(race):

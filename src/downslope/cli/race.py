@@ -7,6 +7,7 @@ import click
 
 from downslope.cli import naming
 from downslope.cli.shared import console, show_rows
+from downslope.rules import Rule
 
 if TYPE_CHECKING:
     from downslope.lessons.racing import Entry
@@ -68,4 +69,5 @@ def _entry(text: str) -> "Entry":
     from downslope.lessons.racing import OpenRate
 
     mention = naming.read(text)
-    return mention.rule() if "lr" in mention.settings else OpenRate(mention.rule(), mention.settings)
+    is_ready_made = ":" in mention.path and isinstance(mention.found, Rule)
+    return mention.rule() if is_ready_made or "lr" in mention.settings else OpenRate(mention.rule(), mention.settings)

@@ -21,6 +21,7 @@ from downslope.storage import StrPath, replacing
 
 _FORMATS = (".png", ".svg", ".pdf", ".gif")
 _FRAMES = 70
+_TITLE_ROOM = 26  # characters
 _MOST_DOTS = 600
 _FAR = 1e100  # off any picture, yet safe to transform
 
@@ -60,7 +61,8 @@ class _Scene:
             axes = self.figure.add_subplot(cells[divmod(index, columns)])
             draw_ground(axes, surface, *ground)
             axes.set_title(label, loc="left", color=colour, fontsize=10.5, fontweight="bold", pad=4)
-            axes.set_title(runner.rate, loc="right", color=MUTED, fontsize=8.5, pad=4)
+            crowded = len(label) + len(runner.rate) > _TITLE_ROOM  # then the rate goes just inside the map
+            axes.set_title(runner.rate, loc="right", color=MUTED, fontsize=8.5, pad=4, y=0.87 if crowded else 1)
             self._tracks.append(_Track(axes, chart, runner, colour, surface.goal))
         self._last = max(len(runner.path) - 1 for runner in runners.values())
         _frame_chart(chart, surface, list(runners.values()), self._last)
