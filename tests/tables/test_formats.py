@@ -236,14 +236,13 @@ def test_a_dtype_given_later_overrules_the_kind_that_a_file_was_read_with(save):
     assert [column.kind for column in schema.columns] == ["category", "number"]
 
 
-@pytest.mark.filterwarnings("ignore:.*stray")
 @pytest.mark.parametrize(
     ("trained", "usual", "odd"),
     [("13/01/2024", "0{}/11/2024", "01/13/2024"), ("0.5", "{}.125", "1,5"), ("0,5", "{}.125", "1.5")],
 )
 def test_one_odd_cell_does_not_overrule_what_a_model_learned(trained, usual, odd):
     schema, rows = Schema.learn(pd.DataFrame({"x": [trained, None]})), [usual.format(i) for i in range(1, 10)]
-    alone, beside = (schema.apply(pd.DataFrame({"x": cells})) for cells in (rows, [*rows, odd]))
+    alone, beside = (schema.apply(pd.DataFrame({"x": cells}), Log()) for cells in (rows, [*rows, odd]))
     pd.testing.assert_frame_equal(beside[:9], alone)
 
 
