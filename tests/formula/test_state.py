@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import scipy.stats
+import torch
 
 import downslope as ds
+import downslope.torch
 from downslope.formula.lowering import Call, Loop, lower
 from downslope.formula.tracing import trace
 
@@ -45,6 +47,22 @@ def test_a_slot_that_is_asked_for_its_shape_has_that_of_the_weights():
     w = np.zeros((2, 3))
     ds.Optimizer(w, rule_of(update, ("m",))).step(np.zeros((2, 3)))
     assert (w == -2).all()
+
+
+def test_a_number_that_was_saved_in_the_shape_of_the_weights_still_loads():
+    def update(w, g, state, t):
+        state.v = state.v + (g * g).mean()
+        return w - state.v
+
+    rule, w, tensor = rule_of(update, ("v",)), np.zeros((2, 3)), torch.zeros(2, 3)
+    on_arrays, on_tensors = ds.Optimizer(w, rule), downslope.torch.Optimizer([tensor], rule)
+    saved, checkpoint = on_arrays.state_dict(), on_tensors.state_dict()
+    saved["parameters"]["x"]["state"]["v"] = np.full((2, 3), 5.0)
+    checkpoint["state"][0] = {"step": torch.tensor(1.0), "v": torch.full((2, 3), 5.0)}
+    on_arrays.load_state_dict(saved), on_tensors.load_state_dict(checkpoint)
+    tensor.grad = torch.ones(2, 3)
+    on_arrays.step(np.ones((2, 3))), on_tensors.step()
+    assert w.tolist() == tensor.tolist() == [[-6] * 3] * 2
 
 
 def test_old_state_is_read_before_any_is_written(follow, follow_numpy, problem):

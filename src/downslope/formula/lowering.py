@@ -14,7 +14,7 @@ from downslope.formula.analysis import ALWAYS, Guard, guards_of, symmetric_produ
 from downslope.formula.symbols import CALLS, ELEMENTWISE, GENERATORS, REDUCTIONS, TRANSCENDENTAL, VIEWS, Node, Shape
 from downslope.formula.tracing import Formula
 
-_SLOW = TRANSCENDENTAL | {"divide", "sqrt"}
+_SLOW = TRANSCENDENTAL | {"divide", "sqrt", "normal"}
 _IN_CACHE = 2**18  # elements
 
 Commits = tuple[tuple[str, int], ...]  # inputs by name, each with the node that replaces it

@@ -1,8 +1,11 @@
 """Rewrites a formula for arrays that are stored with their axes in reverse, as torch stores a layer's weights."""
 
 import functools
+import math
+from itertools import accumulate
+from operator import mul
 
-from downslope.formula.symbols import Node, Symbol, Tape
+from downslope.formula.symbols import Node, Shape, Symbol, Tape
 from downslope.formula.tracing import Formula
 
 
@@ -25,9 +28,7 @@ def _image(tape: Tape, node: Node, operands: list[Symbol]) -> Symbol:
         axes = args[-1]
         return tape.transpose(operands[0], tuple(len(axes) - 1 - axis for axis in reversed(axes)))
     if op == "reshape" and shape is not None:
-        if _regroups(operands[0].shape[::-1], shape):
-            return tape.reshape(operands[0].T, shape).T
-        return tape.reshape(operands[0], shape[::-1])
+        return _reshaped(tape, operands[0], shape)
     if op in ("eigh", "qr"):
         return tape.record(op, (operands[0].T.index,), shape).T
     if operands:
@@ -35,6 +36,16 @@ def _image(tape: Tape, node: Node, operands: list[Symbol]) -> Symbol:
     return tape.record(op, args, shape and shape[::-1])
 
 
-def _regroups(before: tuple[int, ...], after: tuple[int, ...]) -> bool:
-    """Whether a reshape does more than add or drop axes of length 1."""
-    return [length for length in before if length != 1] != [length for length in after if length != 1]
+def _reshaped(tape: Tape, x: Symbol, shape: Shape) -> Symbol:
+    """The transpose of `x.T.reshape(shape)`. Only axes that are joined or split need to be turned round."""
+    before = x.shape[::-1]
+    cuts = set(accumulate(before, mul)) & set(accumulate(shape, mul))  # between blocks of axes that keep together
+
+    def by_blocks(lengths: Shape) -> list[int]:
+        """The axes, with the blocks in reverse order."""
+        return sorted(range(len(lengths)), key=lambda axis: -sum(cut <= math.prod(lengths[:axis]) for cut in cuts))
+
+    order = by_blocks(shape)
+    x = tape.transpose(x, tuple(len(before) - 1 - axis for axis in by_blocks(before)))
+    x = tape.reshape(x, tuple(shape[axis] for axis in order))
+    return tape.transpose(x, tuple(order.index(axis) for axis in reversed(range(len(shape)))))

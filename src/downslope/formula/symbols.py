@@ -20,8 +20,8 @@ ELEMENTWISE = frozenset({
     "exp", "log", "tanh", "sin", "cos", "maximum", "minimum", "less", "less_equal", "equal", "where",
 })  # fmt: skip
 TRANSCENDENTAL = frozenset({"power", "exp", "log", "tanh", "sin", "cos"})
-# These make each element from its position. "uniform" hashes it with two numbers, to a value between 0 and 1.
-GENERATORS = frozenset({"eye", "uniform"})
+# These make each element from its position. "normal" hashes it with two numbers, a seed and a counter.
+GENERATORS = frozenset({"eye", "normal"})
 # Each folds with an elementwise operation, along the axes where its result has length 1, or all for a number.
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
 VIEWS = frozenset({"reshape", "transpose"})
@@ -128,16 +128,13 @@ class Tape:
         return self.record("total", (self.symbol(x).sum().index,), None)
 
     def noise(self, like: Any) -> "Symbol":
-        """Box and Muller's transform of two uniform draws."""
         if not (shape := np.shape(like)):
             return self.noise(np.zeros(1)).sum()
         t = self.input("t")
         if self.seed is None:
             self.seed = self.elementwise("where", t == 1, self.input("seed"), self.input(f"state.{NOISE_SEED}"))
-        self._draws += 2
-        counters = (t + draw * 2.0**40 for draw in (self._draws - 1, self._draws))
-        radius, turn = (self.record("uniform", (self.seed.index, counter.index), shape) for counter in counters)
-        return np.sqrt(-2 * np.log(radius)) * np.cos(2 * math.pi * turn)
+        self._draws += 1
+        return self.record("normal", (self.seed.index, (t + self._draws * 2.0**40).index), shape)
 
 
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):

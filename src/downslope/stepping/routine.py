@@ -31,6 +31,11 @@ class Routine(NamedTuple):
         """The slots of weights of this shape, in the order that an updater takes them."""
         return {name: shape for name, _ in self.formula.slots} | self.formula.slot_shapes
 
+    def upgraded(self, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """Version 0.1 spread a single number over the weights' shape, if the rule called it a slot."""
+        numbers = [name for name in self.clock_names if name in self.rule.slots and name in saved]
+        return {**saved} | {name: float(saved[name].ravel()[0]) for name in numbers if np.ndim(saved[name])}
+
     def mismatch(self, shape: Shape, saved: Mapping[str, Any], optional: tuple[str, ...] = ()) -> str | None:
         """Say why some saved slots and scalars are not those of such weights. `optional` ones may come or go."""
         shapes = self.slot_shapes(shape) | dict.fromkeys(self.clock_names[1:], ())

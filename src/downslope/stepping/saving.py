@@ -75,7 +75,7 @@ def take_state(stepper: Stepper, state: Mapping[str, Any]) -> None:
     """Load a state that is known to fit."""
     for name, parameter in stepper.parameters.items():
         saved = state["parameters"][name]
-        parameter.restore(saved["step"], saved["state"])
+        parameter.restore(saved["step"], parameter.routine.upgraded(saved["state"]))
     stepper.updater.job.steps = state["steps"]
     stepper.watch = Watch(**state["plateau"]) if stepper.options.plateau else Watch()
 
@@ -103,4 +103,5 @@ def _mismatch(parameter: Parameter, saved: Mapping[str, Any], same_options: bool
         if not np.isfinite(value).all():
             return f"its {name} is not finite"
     optional = () if same_options else ("moving_average", "moving_average_weight")
-    return parameter.routine.mismatch(weights.shape, saved["state"], (*optional, *BOUND_SLOTS))
+    routine = parameter.routine
+    return routine.mismatch(weights.shape, routine.upgraded(saved["state"]), (*optional, *BOUND_SLOTS))

@@ -137,7 +137,7 @@ def _take_training_weights(parameter: Tensor, state: dict[str, Any], key: Any) -
 
 def _checked_state(parameter: Tensor, routine: Routine, state: dict[str, Any], key: Any) -> dict[str, Any]:
     # Users keep notes of their own in the state, and a setting may have been turned off since a slot was made.
-    shape, rule = tuple(parameter.shape), routine.rule
+    shape, rule, state = tuple(parameter.shape), routine.rule, routine.upgraded(state)
     declared = (*rule.rule.slots, *rule.rule.scalars)
     known = {name: state[name] for name in state if name in _KNOWN_STATE or name in (*rule.slots, *rule.scalars)}
     used = {*routine.slot_shapes(shape), *routine.clock_names}

@@ -1,14 +1,27 @@
 """Reading, writing and generating one vector of a loop's elements, as LLVM IR."""
 
+import math
 from collections.abc import Callable
 
 from llvmlite import ir
 
 from downslope.kernels.runtime import vector_ir
-from downslope.kernels.runtime.vector_ir import DOUBLE, INT, INT32, Value, constant, convert, splat
+from downslope.kernels.runtime.vector_ir import (
+    DOUBLE,
+    INT,
+    INT32,
+    OPERATIONS,
+    Value,
+    constant,
+    convert,
+    multiply_add,
+    splat,
+)
 
 # How weights and gradients may be stored. Half precisions are updated, and keep their state, in float32.
 TYPES = {"float64": DOUBLE, "float32": ir.FloatType(), "float16": ir.HalfType(), "bfloat16": ir.IntType(16)}
+
+UNIFORM_PARTS, UNIFORM_SHIFTS = 2**23, (32, 0)  # how a hash gives two uniform numbers
 
 
 def load(b: ir.IRBuilder, pointer: Value, kind: ir.VectorType, stride: Value) -> Value:
@@ -43,12 +56,39 @@ def _eye(b: ir.IRBuilder, kind: ir.VectorType, off_diagonal: Value) -> Value:
     return b.select(on_diagonal, constant(kind, 1), constant(kind, 0))
 
 
-def _uniform(b: ir.IRBuilder, kind: ir.VectorType, seed: Value, counter: Value, positions: Value) -> Value:
-    """The top 23 bits of a hash, as the middle of one of as many equal parts of (0, 1)."""
+def _normal(b: ir.IRBuilder, kind: ir.VectorType, seed: Value, counter: Value, positions: Value) -> Value:
+    """Box and Muller's √(-2 log u) sin(π (v - ½)), by series, since LLVM would call libm for each element."""
     key = vector_ir.scramble(b, b.fptosi(seed, INT), b.fptosi(counter, INT))
-    bits = b.lshr(vector_ir.scramble(b, splat(b, key, kind.count), positions), constant(positions.type, 41))
-    part = b.sitofp(b.trunc(bits, ir.VectorType(INT32, kind.count)), kind)
-    return b.fmul(b.fadd(part, constant(kind, 0.5)), constant(kind, 2.0**-23))
+    hashes = vector_ir.scramble(b, splat(b, key, kind.count), positions)
+    u, v = (_uniform(b, hashes, shift) for shift in UNIFORM_SHIFTS)
+    terms = 7 if kind.element == TYPES["float32"] else 12
+    angle = b.fmul(b.fsub(convert(b, v, kind), constant(kind, 0.5)), constant(kind, math.pi))
+    sine = _odd_series(b, angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)])
+    return b.fmul(OPERATIONS["sqrt"](b, b.fmul(_log(b, u, kind, terms), constant(kind, -2))), sine)
 
 
-GENERATORS: dict[str, Callable[..., Value]] = {"eye": _eye, "uniform": _uniform}
+def _uniform(b: ir.IRBuilder, hashes: Value, shift: int) -> Value:
+    """The middle of one of many equal parts of (0, 1), which float32 holds exactly."""
+    words, singles = (ir.VectorType(kind, hashes.type.count) for kind in (INT32, TYPES["float32"]))
+    part = b.and_(b.trunc(b.lshr(hashes, constant(hashes.type, shift)), words), constant(words, UNIFORM_PARTS - 1))
+    return b.fmul(b.fadd(b.sitofp(part, singles), constant(singles, 0.5)), constant(singles, 1 / UNIFORM_PARTS))
+
+
+def _log(b: ir.IRBuilder, x: Value, kind: ir.VectorType, terms: int) -> Value:
+    """For a positive float32 x = 2ᵏ m, with m between √½ and √2: k log 2 + 2 artanh((m - 1) / (m + 1))."""
+    words = ir.VectorType(INT32, kind.count)
+    bits, mantissa = b.bitcast(x, words), constant(words, 23)
+    k = b.ashr(b.sub(bits, constant(words, 0x3F3504F3)), mantissa)  # less the bits of √½
+    m, one = convert(b, b.bitcast(b.sub(bits, b.shl(k, mantissa)), x.type), kind), constant(kind, 1)
+    rest = _odd_series(b, b.fdiv(b.fsub(m, one), b.fadd(m, one)), [2 / (2 * n + 1) for n in range(terms)])
+    return multiply_add(b, b.sitofp(k, kind), constant(kind, math.log(2)), rest)
+
+
+def _odd_series(b: ir.IRBuilder, x: Value, coefficients: list[float]) -> Value:
+    square, series = b.fmul(x, x), constant(x.type, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        series = multiply_add(b, series, square, constant(x.type, coefficient))
+    return b.fmul(series, x)
+
+
+GENERATORS: dict[str, Callable[..., Value]] = {"eye": _eye, "normal": _normal}

@@ -13,7 +13,7 @@ from downslope.kernels.updates.stages import FIRST_SCALE, FRAME, SECOND_SCALE
 _GRAIN = 32  # threads part on a cache line
 _BLOCK = 16_384  # about this many elements are reduced at a time
 _LEAST_ROWS = 16  # in a block, so that its partial results are few beside it
-_WORTH_SKIPPING = TRANSCENDENTAL | {"uniform"}  # on the side that np.where does not take
+_WORTH_SKIPPING = TRANSCENDENTAL | {"normal"}  # on the side that np.where does not take
 _SCALES = [View(FRAME, position * NUMBER_BYTES) for position in (FIRST_SCALE, SECOND_SCALE)]
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from downslope.formula.symbols import ANY_SHAPE, REDUCTIONS, Node, Shape
 from downslope.kernels.runtime.vector_ir import SPLITMIX_ROUNDS, SPLITMIX_STEP
+from downslope.kernels.updates.elements import UNIFORM_PARTS, UNIFORM_SHIFTS
 from downslope.torch.private import foreach
 from downslope.torch.state import precision_of
 
@@ -60,8 +61,8 @@ def operate(node: Node, operands: list[Value], weights: Sequence[Tensor]) -> Val
         return spread(operands[0], shape, weights)
     if op == "eye":
         return [torch.eye(*shape or (), dtype=precision_of(w), device=w.device) for w in weights]
-    if op == "uniform":
-        return [_uniform(int(operands[0]), int(operands[1]), shape or (), w) for w in weights]
+    if op == "normal":
+        return [_normal(int(operands[0]), int(operands[1]), shape or (), w) for w in weights]
     if op == "reshape":
         return [x.reshape(shape) for x in operands[0]]
     if op == "transpose":
@@ -87,11 +88,14 @@ def spread(value: Value, shape: Shape | None, weights: Sequence[Tensor]) -> list
     return [x.expand(w.shape if shape == ANY_SHAPE else shape) for x, w in zip(value, weights, strict=True)]
 
 
-def _uniform(seed: int, counter: int, shape: Shape, like: Tensor) -> Tensor:
+def _normal(seed: int, counter: int, shape: Shape, like: Tensor) -> Tensor:
     """The numbers that the CPU's kernels draw."""
     positions = torch.arange(torch.Size(shape).numel(), device=like.device).reshape(shape)
     key = int(_scramble(seed, torch.tensor(counter, device="cpu")))
-    return (_shifted(_scramble(key, positions), 41).to(precision_of(like)) + 0.5) * 2.0**-23
+    hashes = _scramble(key, positions)
+    parts = ((hashes >> shift) & (UNIFORM_PARTS - 1) for shift in UNIFORM_SHIFTS)
+    u, v = ((part.to(precision_of(like)) + 0.5) / UNIFORM_PARTS for part in parts)
+    return torch.sqrt(-2 * u.log()) * torch.sin(torch.pi * (v - 0.5))
 
 
 def _scramble(key: int, number: Tensor) -> Tensor:
