@@ -46,14 +46,14 @@ def sparse() -> None:
     print_table(header, ([name, *(sparse_cell(name, *case) for case in cases)] for name in ("SGD", "Adagrad")))
 
 
-def adamw_cell(tensors: list[nn.Parameter], clip_norm: float | None = None) -> str:
+def adamw_cell(tensors: list[nn.Parameter], clip_norm: float | None = None, **options: bool) -> str:
     theirs = torch.optim.AdamW(tensors, fused=True)
 
     def clip_and_step() -> None:
         nn.utils.clip_grad_norm_(tensors, clip_norm, foreach=True)
         theirs.step()
 
-    return cell(ours.AdamW(tensors, clip_norm=clip_norm).step, clip_and_step if clip_norm else theirs.step)
+    return cell(ours.AdamW(tensors, clip_norm=clip_norm, **options).step, clip_and_step if clip_norm else theirs.step)
 
 
 def converted(shapes: list[tuple[int, ...]], convert: Callable) -> list[nn.Parameter]:
@@ -80,7 +80,9 @@ def sharded() -> None:
 def others() -> None:
     halves = (adamw_cell(converted(shapes, torch.Tensor.bfloat16)) for shapes in SHAPES.values())
     clipped = (adamw_cell(parameters(shapes), 1.0) for shapes in SHAPES.values())
-    print_table(["AdamW", *SHAPES], [["bfloat16", *halves], ["Clipped", *clipped]])
+    checked = (adamw_cell(parameters(shapes), error_if_nonfinite=True) for shapes in SHAPES.values())
+    rows = [["bfloat16", *halves], ["Clipped", *clipped], ["Checked, beside torch unchecked", *checked]]
+    print_table(["AdamW", *SHAPES], rows)
 
 
 if __name__ == "__main__":

@@ -140,6 +140,21 @@ def test_a_step_that_grad_scaler_skips_counts_for_nothing(queued, options, devic
     assert_close(train_scaled(scaled, factors, torch.amp.GradScaler(device)), train_scaled(plain, [1, 2, 3]))
 
 
+def test_a_checked_step_sees_edits_to_the_state_and_the_settings():
+    p = nn.Parameter(torch.ones(3))
+    optimizer, p.grad = ours.Adam([p], error_if_nonfinite=True), torch.tensor([0.0, 1.0, 1.0])
+    optimizer.step(), optimizer.step()
+    optimizer.param_groups[0]["eps"] = 0.0
+    with pytest.raises(ds.NonFiniteError):
+        optimizer.step()
+    optimizer.param_groups[0]["eps"] = 1e-8
+    optimizer.step()
+    optimizer.state[p]["exp_avg_sq"][1] = -1
+    with pytest.raises(ds.NonFiniteError):
+        optimizer.step()
+    assert p.tolist() == pytest.approx([1, 0.997, 0.997])
+
+
 def test_grad_scaler_reads_nothing_back(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "item", lambda _: pytest.fail("waited for the device"))
     p, *_ = train_scaled(ours.SGD([nn.Parameter(torch.ones(1))], lr=0.25), [1], torch.amp.GradScaler("cpu"))

@@ -132,10 +132,11 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
             rates, self._stepped_by = schedules.rates(groups), threading.get_ident()
             if schedules.due:
                 schedules.expect(groups, self._plan)
-            if self.error_if_nonfinite or "found_inf" in self.__dict__:
-                self._run_with_care(self._plan, rates)
-            else:
+            scaled = "found_inf" in self.__dict__
+            if not (scaled or self.error_if_nonfinite):
                 self._plan.run(rates)
+            elif scaled or not self._plan.run_if_finite(rates):
+                self._run_with_care(self._plan, rates)
             schedules.settle()
         return loss
 

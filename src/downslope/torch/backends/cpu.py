@@ -29,8 +29,12 @@ class CpuBatch(Batch):
         scale: Tensor | None = None,
         skip: Tensor | None = None,
     ) -> None:
-        if skip is not None and skip.numpy():
-            return
+        if skip is None or not skip.numpy():
+            self.prepare(addresses, rates, 1.0 if scale is None else float(scale.numpy()))
+            self.updater.run()
+
+    def prepare(self, addresses: list[int], rates: list[float], scale: float) -> None:
+        """Give the updater all that it needs for the next update."""
         updater = self.updater
         if self._threads != torch.get_num_threads():
             self._threads = torch.get_num_threads()
@@ -38,7 +42,6 @@ class CpuBatch(Batch):
                 updater.borrow_threads(parallel_for(), self._threads)
             else:
                 updater.use_team(team_for(min(self._threads, updater.useful_threads), 1))
-        updater.job.scale = 1.0 if scale is None else float(scale.numpy())
+        updater.job.scale = scale
         self._gradients[:] = addresses
         updater.rates[:] = rates[: len(updater.rates)]
-        updater.run()

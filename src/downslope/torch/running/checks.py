@@ -1,16 +1,21 @@
 """Looks at the values of gradients, weights and state. Every process comes to the same verdict."""
 
+import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from downslope.kernels.updates.guard.guarded import DONE, GuardedUpdater
 from downslope.stepping.guard import bad_gradient, overflow
 from downslope.torch import shards
+from downslope.torch.backends.cpu import CpuBatch
 from downslope.torch.running.gradients import local_values
 from downslope.torch.settings.groups import Groups, named_parameters
-from downslope.torch.state import States
+from downslope.torch.state import States, storage_of
 
 
 def is_dummy_step(groups: Groups) -> bool:
@@ -20,6 +25,32 @@ def is_dummy_step(groups: Groups) -> bool:
     parameters = [p for _, p in named_parameters(groups) if p.grad is not None and not p.is_meta]
     with torch.no_grad():
         return not shards.total((p, local_values(p).any().float()) for p in parameters)
+
+
+class GuardedBatch:
+    """Updates single and double precision on the CPU as arrays are updated, which seldom takes a copy."""
+
+    def __init__(self, batch: CpuBatch) -> None:
+        self._batch = batch
+        self._made_for: Any = None
+
+    def run(self, addresses: list[int], rates: list[float]) -> bool:
+        """Return whether the update was made. If not, nothing has changed."""
+        batch = self._batch
+        batch.prepare(addresses, rates, 1.0)
+        if self._made_for != (now := (batch.constants.tobytes(), batch.updater.job.team.shares)):
+            pairs = zip(batch.members, batch.constants.tolist(), strict=True)
+            parts = [part._replace(constants=tuple(row[: len(part.constants)])) for (_, _, part), row in pairs]
+            arrays = [list(map(_memory_of, (member.parameter, *member.slots))) for member in batch.members]
+            self._guarded, self._made_for = GuardedUpdater(batch.updater, parts, arrays), now
+        self._guarded.forget_ranges()  # torch's state is the user's to write to
+        return self._guarded.run() == DONE
+
+
+def _memory_of(tensor: Tensor) -> np.ndarray:
+    """`Tensor.numpy` would forbid resizing the tensor's storage ever after."""
+    memory: Any = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
+    return np.frombuffer(memory, storage_of(tensor.dtype))
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from downslope.torch import shards
 from downslope.torch.backends.choosing import batched
 from downslope.torch.backends.cpu import CpuBatch
 from downslope.torch.backends.tensors import Batch, Member
+from downslope.torch.running.checks import GuardedBatch
 from downslope.torch.running.gradients import Gradients, conformed, require_shape
 from downslope.torch.running.inventory import Inventory
 from downslope.torch.running.scaling import clipped
@@ -65,9 +66,11 @@ class Plan:
         self._inventory = Inventory(groups, states, {task.parameter: state_names(task.routine) for task in self._tasks})
 
         # The usual case on a CPU is one compiled call, which also clips, and which no interrupt can split.
-        needs_other_processes = options.clip_norm and any(map(shards.is_sharded, self._parameters))
-        only = self._batches[0][0] if len(self._batches) == 1 and not needs_other_processes else None
+        sharded = any(map(shards.is_sharded, self._parameters))
+        only = self._batches[0][0] if len(self._batches) == 1 and not (sharded and options.clip_norm) else None
         self._only = only if isinstance(only, CpuBatch) else None
+        can_guard = not sharded and all(task.kind.storage in ("float32", "float64") for task in self._tasks)
+        self._guarded = GuardedBatch(self._only) if self._only and can_guard else None
 
     def _tasks_of(self, index: int, group: dict[str, Any]) -> Iterator[_Task]:
         routine_for = functools.cache(self._groups[index].routine_for)
@@ -161,6 +164,15 @@ class Plan:
             for index, gradient in by_rows.items():
                 self._rows[index].run(gradient, rates, *_beside(gradient, scale, skip))
             self._steps += 1
+
+    def run_if_finite(self, rates: list[float]) -> bool:
+        """Make an update that leaves everything finite, if compiled code can. Return whether it has."""
+        _copies, addresses, changed, sparse = self._gradients.read()  # any must outlive the update
+        if sparse or not self._guarded or not self._only:
+            return False
+        torch.autograd.graph.increment_version(changed)
+        self._only.updater.job.clip_norm = self._options.clip_norm or 0
+        return self._guarded.run(addresses, rates)
 
     def _take_sparse(self, sparse: list[int], gradients: list[Any], addresses: list[int]) -> dict[int, Tensor]:
         """Take out the sparse gradients whose other rows the rule would leave alone, and make the rest dense."""

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.compiling import compiled, entry_point
 from downslope.kernels.runtime.pointers import Pointer, address, address_of, copy_bytes, struct
 from downslope.kernels.updates.guard.proofs import Proof, Prover, carry, holds, keeps_weights, take_survey
 from downslope.kernels.updates.guard.ranges import is_finite
@@ -61,6 +61,10 @@ class GuardedUpdater:
             clocks_copy=address_of(self._clocks),
             clock_size=updater.clocks.shape[1],
         )
+
+    def run(self) -> int:
+        """Return what `guarded_update` does."""
+        return entry_point(guarded_update)(address_of(self.job))
 
     def forget_ranges(self) -> None:
         """For when something other than an update is about to write to the slots."""
