@@ -55,8 +55,8 @@ class Caution:
 
     def doubts(self, near: Point, far: Point) -> bool:
         """Whether much of a step's effect lies in variables that move far, for their size and their recent moves."""
-        if not self._blind:
-            return False
+        if not self._blind or not self.longest:
+            return self._blind  # a first step has only size to go by, and a peak's position dwarfs its width
         moves = abs(far.x - near.x)
         bold = (moves > self._recent_moves) & (moves > _BOLD_SHARE * abs(near.x))
         if not np.count_nonzero(bold):
