@@ -14,7 +14,7 @@ from downslope.comparison.running import Venue, run_comparison
 from downslope.comparison.workers import one_by_one
 from downslope.comparison.workload import Effort, Outcome
 
-USUAL = {"level": 1.0, "noise": 0.0, "steepness": 0.5, "best": 0.6, "seconds": 1.0}
+USUAL = {"level": 1.0, "noise": 0.0, "steepness": 0.5, "best": 0.6, "seconds": 1.0, "swing": 0.0}
 
 
 class Formula:
@@ -31,6 +31,7 @@ class Formula:
         noise = np.random.default_rng([self.seed, crc32(repr(job).encode())]).normal()
         height = np.random.default_rng([self.seed, job.seed]).normal()
         cost = own["steepness"] * (job.point[0] - own["best"]) ** 2 + own["noise"] * noise + 0.3 * height
+        cost += own["swing"] * (-1) ** job.seed
         seconds = own["seconds"] * job.length / self.length
         return Outcome(own["level"] * math.exp(cost) * self.length / job.length, False, seconds, seconds / job.length)
 
@@ -93,9 +94,7 @@ def test_one_that_left_early_is_not_judged_by_how_hard_its_seeds_were():
 
 
 def test_a_tie_below_a_loser_comes_with_the_reason():
-    results = compared(
-        seed=1, first={"steepness": 0.02}, steady={"steepness": 0.02, "level": 1.05}, wild={"level": 1.15, "noise": 0.6}
-    )
+    results = compared(first={}, steady={"level": 1.1}, wild={"level": 1.15, "swing": 0.6})
     assert [(row.label, row.tied) for row in results.ranking] == [("first", True), ("steady", False), ("wild", True)]
     assert "wild ties though listed below steady" in worded(results)
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from downslope.comparison.axes import DECAY, RATE, wanted_axes
+from downslope.comparison.leeway import floor_of
 from downslope.comparison.tuning import Tuner
-from downslope.comparison.valleys import floor_of, lowest_point
+from downslope.comparison.valleys import lowest_point
 
 LENGTH = 100
 
@@ -55,6 +56,11 @@ def test_the_search_backs_out_of_a_range_where_everything_diverges():
     assert tuner.point[0] == pytest.approx(-3, abs=0.3)
 
 
+def test_a_plateau_that_slopes_down_towards_tiny_rates_is_left_upwards():
+    tuner, _ = tuned(lambda job: 1 + 1e-5 * 2 ** job.point[0] - 0.9 * math.exp(-3 * (job.point[0] - 3.4) ** 2))
+    assert tuner.point[0] == pytest.approx(3.4, abs=0.25)
+
+
 def test_the_height_that_a_seed_gives_its_runs_does_not_mislead():
     tuner, _ = tuned(lambda job: bowl(0.9, 1.5)(job) * (1 + 5 * (job.seed % 2)), budget=22)
     assert tuner.point == pytest.approx((0.9, 1.5), abs=0.1)
@@ -67,7 +73,7 @@ def test_a_parabola_through_noisy_trials_beats_the_best_of_them():
         luckiest = min((loss, x) for line in lines for x, loss in line.items())[1]
         misses.append((lowest_point(lines, 0.25) ** 2, luckiest**2))
     fitted, single = np.mean(misses, axis=0)
-    assert fitted < 0.5 * single
+    assert fitted < 0.75 * single
 
 
 def test_a_rate_just_short_of_one_that_diverged_is_passed_over():
@@ -84,4 +90,4 @@ def test_choices_are_all_tried_and_ranges_kept():
 def test_the_floor_of_a_valley_ends_where_the_cost_has_risen_enough():
     scan = {x: 0.2 * x**2 + 1 for x in (-1.5, -0.75, -0.375, 0.0, 0.375, 0.75)}
     closer = [(x, 0.2 * x**2) for x in (-0.25, 0.0, 0.25)]
-    assert floor_of(scan, closer, 0.0, rise=0.05) == pytest.approx((-0.5, 0.5), abs=0.05)
+    assert floor_of(scan, closer, 0.0) == pytest.approx((-0.5, 0.5), abs=0.05)

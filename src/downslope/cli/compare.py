@@ -69,7 +69,7 @@ def command(table: str, out: str, **options: Any) -> None:
     with _folder(Path(out), table) as folder:
         study = _compare(**arguments, **common, journal=folder / JOURNAL)
         study.save(folder)
-    findings.show(study, folder)
+    findings.show(study, folder, told=[] if is_experiment else arguments["X"].problem.notes)
 
 
 def _refuse_flags(is_experiment: bool) -> None:

@@ -1,6 +1,7 @@
 """What `downslope compare` prints when it ends."""
 
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,10 @@ if TYPE_CHECKING:
     from downslope.study import Study
 
 
-def show(study: "Study", folder: Path) -> None:
-    """Print the verdict, the ranking, and what to do next."""
+def show(study: "Study", folder: Path, told: Sequence[object]) -> None:
+    """Print any notes on a table after those `told`, then the verdict, the ranking, and what to do next."""
+    if study.model is not None:
+        shared.show_notes(study.results["table"]["notes"][len(told) :])
     console = shared.console()
     headline, *sentences = map(shared.printable, study.verdict.split("\n"))
     console.print(f"\n{headline}", style="bold")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import fmean
 
 from downslope.comparison.results import Decision, Doubt, Reason, Saving, Standing
 from downslope.comparison.standings import MARGIN, Standings
@@ -82,7 +82,7 @@ def _saving(tournament: Tournament, standings: Standings, choice: str) -> Saving
         return fmean(standings.scale.cost(run.loss) for run in tournament.run(jobs))
 
     def seconds(jobs: list[Job]) -> float:
-        return median(run.seconds for run in tournament.run(jobs))
+        return min(tournament.run(jobs), key=lambda run: (run.diverged, run.seconds)).seconds
 
     too_few, enough, shortest = 0, _PARTS, ours
     while enough - too_few > max(1, enough / 5):

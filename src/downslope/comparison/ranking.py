@@ -3,23 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from statistics import median, median_low
 from typing import Any
 
 import numpy as np
 
-from downslope.comparison.axes import DECAY, RATE
 from downslope.comparison.contenders import DEFAULT_SCHEDULE
 from downslope.comparison.decision import decide
-from downslope.comparison.results import FORMAT, Method, Results, Standing, Tried
+from downslope.comparison.leeway import leeway_of
+from downslope.comparison.results import FORMAT, Method, Results, Standing
 from downslope.comparison.standings import MARGIN, Standings
 from downslope.comparison.tournament import Tournament
-from downslope.comparison.valleys import floor_of, levelled
-from downslope.comparison.workload import Job, Outcome, scheduled_rule
+from downslope.comparison.workload import Outcome, scheduled_rule
 from downslope.rules import Rule
 
 _GOAL_SLACK = 0.02
-FORGIVEN = 0.05  # a rate is good enough while its loss is within this of the best
 
 
 def results_of(tournament: Tournament, standings: Standings) -> Results:
@@ -86,8 +83,9 @@ def _standing(tournament: Tournament, standings: Standings, label: str) -> Stand
     ratio, ratio_low, ratio_high = map(scale.ratio, standings.interval(label))
     costs, leaders = (standings.reruns[name].costs for name in (label, standings.leader))
     whole = [run for run in reruns if not run.diverged] or reruns
+    # Of their times the least is taken, since other work on the machine only ever adds to one.
     curve_at, curve = _curve(whole)
-    search, (lr_low, lr_high) = _along_the_rate(tournament, standings, jobs[0])
+    search, lr_low, lr_high = leeway_of(tournament, standings.scale, label)
     rates = [tried.lr for tried in search]
     return Standing(
         label=label,
@@ -99,11 +97,11 @@ def _standing(tournament: Tournament, standings: Standings, label: str) -> Stand
         lr_high=lr_high,
         weight_decay=setting.weight_decay,
         settings={name: repr(value) for name, value in setting.others.items()},
-        seconds=median(run.seconds for run in whole),
+        seconds=min(run.seconds for run in whole),
         seconds_to_goal=None,
-        step_seconds=median(run.step_seconds for run in whole),
-        update_seconds=_middle([run.update_seconds for run in whole]),
-        state_bytes=_middle([run.state_bytes for run in whole]),
+        step_seconds=min(run.step_seconds for run in whole),
+        update_seconds=_least([run.update_seconds for run in whole]),
+        state_bytes=_least([run.state_bytes for run in whole]),
         untuned=_untuned(tournament, standings, label),
         ratio=ratio,
         ratio_low=ratio_low,
@@ -119,9 +117,8 @@ def _standing(tournament: Tournament, standings: Standings, label: str) -> Stand
     )
 
 
-def _middle(values: Sequence[Any]) -> Any:
-    known = [value for value in values if value is not None]
-    return median_low(known) if known else None
+def _least(values: Sequence[Any]) -> Any:
+    return min((value for value in values if value is not None), default=None)
 
 
 def _untuned(tournament: Tournament, standings: Standings, label: str) -> float | None:
@@ -159,32 +156,3 @@ def _seconds_to(goal: tuple[float, int] | None, row: Standing) -> float | None:
     value, direction = goal
     reached = [at for at, loss in zip(row.curve_at, row.curve[1], strict=True) if direction * (loss - value) >= 0]
     return row.seconds * reached[0] / row.curve_at[-1] if reached else None
-
-
-def _along_the_rate(
-    tournament: Tournament, standings: Standings, chosen: Job
-) -> tuple[list[Tried], tuple[float | None, float | None]]:
-    """Return the search's runs along the rate, and the range of rates that are nearly as good as the best."""
-    tuner, scale, axes = (
-        tournament.tuners[chosen.label],
-        standings.scale,
-        tournament.workload.contenders[chosen.label].axes,
-    )
-    if RATE.name not in tuner.scans or chosen.point is None:
-        return [], (None, None)
-    rate, *others = chosen.point
-    cost = tournament.cost_on(scale)
-    scan = {position: cost(loss) for position, loss in tuner.scans[RATE.name].items()}
-    closer = levelled([{position: cost(loss) for position, loss in line.items()} for line in tuner.lines[RATE.name]])
-    level = dict(zip((axis.name for axis in axes), chosen.point, strict=True)).get(DECAY.name, 0.0)
-
-    def tried(position: float, cost: float, short: bool) -> Tried:
-        setting = tournament.workload.setting(chosen._replace(point=(position, *others)))
-        loss = scale.loss(cost) if cost < np.inf else None
-        return Tried(lr=setting.lr, weight_decay=setting.weight_decay, decay_level=level, loss=loss, short=short)
-
-    search = [tried(*item, True) for item in sorted(scan.items())] + [tried(*item, False) for item in closer]
-    if axes[0].choices:
-        return search, (None, None)
-    low, high = (tried(end, np.inf, False).lr for end in floor_of(scan, closer, rate, FORGIVEN))
-    return search, (low, high)

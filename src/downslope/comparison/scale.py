@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from downslope.comparison.workload import Outcome
+from downslope.rules.scanning import Line
 
 
 class Scale(NamedTuple):
@@ -38,6 +39,11 @@ class Scale(NamedTuple):
         if loss is None:
             return self.lost
         return float(np.log(loss) if self.unit is None else loss / self.unit)
+
+    def costs_of(self, line: Line) -> Line:
+        """Return the costs of a search's trials, which it holds as losses or as negated scores."""
+        sign = -1 if (self.unit or 1) < 0 else 1
+        return {position: self.cost(sign * loss) if loss < np.inf else np.inf for position, loss in line.items()}
 
     def loss(self, cost: float) -> float:
         return _exp(cost) if self.unit is None else float(cost * self.unit)

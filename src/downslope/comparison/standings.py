@@ -8,11 +8,15 @@ import numpy as np
 from downslope.comparison.scale import Scale
 from downslope.comparison.statistics import Estimate, Interval, Variance, mean_of, typical_gap
 from downslope.comparison.workload import Outcome
+from downslope.rules.scanning import Line
 
 # A smaller gap than this is no reason to prefer a rule.
 MARGIN = 0.01
 # A gap this many times its interval's reach will not be undone by more reruns.
 _PLAIN = 1.5
+# The search's luck, set so that twins whose searches try different rates are separated less than 1 time in 20.
+_BRACKETED, _UNBRACKETED = 0.2, 0.6  # shares of the rise from a line's best cost to its next best
+_NOISINESS = 0.25
 
 
 class Reruns(NamedTuple):
@@ -26,19 +30,47 @@ class Reruns(NamedTuple):
         return cls(np.array([scale.cost(run.loss) for run in outcomes]), np.array([run.blocks for run in outcomes]))
 
 
+class Luck(NamedTuple):
+    """How far a search may have missed its lowest cost, which every rerun then repeats.
+
+    Attributes:
+        coarseness: The variance that comes of trying only a few rates.
+        noisiness: That which comes of noisy trials, as a share of the variance of a rerun's gap.
+    """
+
+    coarseness: float = 0.0
+    noisiness: float = 0.0
+
+    @classmethod
+    def of(cls, lines: Sequence[Line]) -> "Luck":
+        """Judge a search by its lines of costs along the rate."""
+        if not lines:
+            return cls()
+        misses = [_miss(line, alone=len(lines) == 1) for line in lines]
+        return cls(float(np.mean(np.square(misses))) / len(lines), _NOISINESS / len(lines))
+
+
+def _miss(line: Line, alone: bool) -> float:
+    """Return by how much the true bottom may lie below what a line shows: more if it is steep, or still falling."""
+    costs = sorted(cost for cost in line.values() if cost < np.inf)
+    if len(costs) < 2:
+        return 0.0
+    rise = costs[1] - costs[0]
+    if alone and costs[0] in (line[min(line)], line[max(line)]):
+        return _UNBRACKETED * rise
+    return _BRACKETED * float(np.sqrt(rise * (costs[:3][-1] - costs[0])))
+
+
 class Standings:
     """Compares each contender with the leader, on the seeds that both have run.
-
-    Args:
-        luck: For each contender, by how much its search may have missed its best cost.
 
     Attributes:
         levels: Each contender's mean cost, best first. One that left early is put on the others' seeds by its gap.
         gaps: To the leader.
     """
 
-    def __init__(self, reruns: Mapping[str, Reruns], luck: Mapping[str, float], scale: Scale) -> None:
-        self.reruns, self._luck, self.scale = reruns, luck, scale
+    def __init__(self, reruns: Mapping[str, Reruns], luck: Mapping[str, Luck], scale: Scale) -> None:
+        self.reruns, self.luck, self.scale = reruns, luck, scale
         most = max(len(own.costs) for own in reruns.values())
         anchor = min((own.costs for own in reruns.values() if len(own.costs) == most), key=np.mean)
         levels = {
@@ -57,7 +89,8 @@ class Standings:
         gap = typical_gap(ours.costs[shared] - theirs.costs[shared], ours.blocks[shared] - theirs.blocks[shared])
         if label == other:
             return gap
-        return gap._replace(search=Variance(self._luck[label] ** 2 + self._luck[other] ** 2))
+        coarseness, noisiness = np.add(self.luck[label], self.luck[other])
+        return gap._replace(search=Variance(float(coarseness + noisiness * gap.seeds.size * shared.stop)))
 
     def level(self, label: str) -> Interval:
         """Return a contender's cost with its interval."""

@@ -7,9 +7,8 @@ from typing import Literal
 
 from downslope.comparison.journal import Journal
 from downslope.comparison.scale import Scale
-from downslope.comparison.standings import Reruns, Standings
+from downslope.comparison.standings import Luck, Reruns, Standings
 from downslope.comparison.tuning import Tuner, short_length
-from downslope.comparison.valleys import luck
 from downslope.comparison.workload import Effort, Job, Outcome, Workload
 
 RunAll = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]  # yields each job as it finishes
@@ -44,14 +43,14 @@ class Tournament:
 
     def play(self) -> Standings:
         """Tune and rerun every contender."""
-        self._tune()
+        self.tune()
         if self.effort.checks_repeatability:
             self._repeat_a_run()
         standings = self._rerun()
         self.run(job for label in self.tuners for job in self.untuned(label))
         return standings
 
-    def _tune(self) -> None:
+    def tune(self) -> None:
         """Advance all the searches together. Each sees only its own losses, so none is cut short by another's."""
         searches = {label: tuner.search() for label, tuner in self.tuners.items()}
         asked = {label: next(search, []) for label, search in searches.items()}
@@ -86,7 +85,7 @@ class Tournament:
     def _standings(self) -> Standings:
         scale = self._scale()
         reruns = {label: Reruns.of(self.run(self.reruns(label)), scale) for label in self.tuners}
-        lucks = {label: luck(tuner.closest_looks(self.cost_on(scale))) for label, tuner in self.tuners.items()}
+        lucks = {label: Luck.of(list(map(scale.costs_of, tuner.rate_lines()))) for label, tuner in self.tuners.items()}
         return Standings(reruns, lucks, scale)
 
     def _scale(self) -> Scale:
@@ -106,11 +105,6 @@ class Tournament:
         if outcome.diverged or outcome.loss is None:
             return math.inf
         return -outcome.loss if self.workload.maximize else outcome.loss
-
-    def cost_on(self, scale: Scale) -> Callable[[float], float]:
-        """Return the function that turns what `badness` gave into a cost."""
-        sign = -1 if self.workload.maximize else 1
-        return lambda badness: math.inf if badness == math.inf else scale.cost(sign * badness)
 
     def reruns(self, label: str) -> list[Job]:
         """Return the jobs of a contender's chosen setting on fresh seeds."""

@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 
-from downslope.comparison.axes import DECAY, Axis, Point
-from downslope.comparison.valleys import best_choice, lowest_point
+from downslope.comparison.axes import DECAY, RATE, Axis, Point
+from downslope.comparison.valleys import best_choice, cliff_above, lowest_point
 from downslope.comparison.workload import Job
 from downslope.rules.scanning import Line, beside_best, best_of
 
@@ -13,6 +13,7 @@ from downslope.rules.scanning import Line, beside_best, best_of
 Asking = Generator[list[Job], list[float], None]
 
 _SHORTENING = 5
+_NOTICEABLE = 0.005
 _LINE = 3  # the runs in a closer look
 
 
@@ -43,11 +44,12 @@ class Tuner:
         if not self._axes:
             return
         ample = self._left >= 2 * _LINE * len(self._axes) * self._length
-        for index, axis in enumerate(self._axes):
-            # Short runs hardly overfit, so they judge a decay only when nothing better is affordable.
-            if ample and axis == DECAY:
-                self._move(index, axis.step)
-            else:
+        # Short runs hardly overfit, so they judge a decay only when nothing better is affordable.
+        unscanned = [self._axes.index(DECAY)] if ample and DECAY in self._axes else []
+        for index in unscanned:
+            self._move(index, DECAY.step)
+        for index in range(len(self._axes)):
+            if index not in unscanned:
                 yield from self._scan(index)
         short = short_length(self._length)
         length = self._length if self._left >= _LINE * self._length else self._left // (_LINE * short) * short
@@ -62,30 +64,33 @@ class Tuner:
                 return
             seed += 1
 
-    def closest_looks(self, cost: Callable[[float], float]) -> list[list[Line]]:
-        """Return for each axis with a range the lines that decided it, with their losses turned into costs."""
-        names = [axis.name for axis in self._axes if not axis.choices]
-        looks = [self.lines[name] or [self.scans.get(name, {})] for name in names]
-        return [[{position: cost(loss) for position, loss in line.items()} for line in lines] for lines in looks]
+    def rate_lines(self) -> list[Line]:
+        """Return the lines that decided the rate, if it was searched over a range."""
+        if RATE.name not in self.scans or self._axes[0].choices:
+            return []
+        return self.lines[RATE.name] or [self.scans[RATE.name]]
 
     def _scan(self, index: int) -> Asking:
         """Step outwards while the best trial is at an edge, then close any wide space beside it."""
         axis, length = self._axes[index], short_length(self._length)
         line: dict[float, float] = {}
-        # Enough is kept for a closer look at half length, and for a glance along each later axis.
+        # Enough is kept for a glance along each later axis, and for a closer look: the decay must not shorten that.
         later = sum(len(other.scan) - 1 for other in self._axes[index + 1 :]) * length
-        reserve = later + min(_LINE * self._length // 2, self._left // 3)
+        reserve = later + (_LINE * self._length if axis == DECAY else min(_LINE * self._length // 2, self._left // 3))
         positions = list(axis.scan)
         while positions := self._affordable(self.point, index, positions, 0, length, reserve * bool(line)):
             line |= yield from self._try(self.point, index, positions, 0, length)
             positions = [] if axis.choices else beside_best(line, axis.scan, axis.step, axis.low, axis.high)
         if line:
             self.scans[axis.name] = line
-            self._move(index, best_of(line, axis.scan[0]))
+            best, usual = best_of(line, axis.scan[0]), axis.scan[0]
+            # A decay that does nothing for a short run may yet harm a long one.
+            idle = axis == DECAY and math.isclose(line[best], line[usual], rel_tol=_NOTICEABLE)
+            self._move(index, usual if idle else best)
 
     def _look_closer(self, centre: Point, index: int, seed: int, length: int) -> Asking:
         axis, middle = self._axes[index], centre[index]
-        positions = list(axis.scan) if axis.choices else _around(axis, middle)
+        positions = list(axis.scan) if axis.choices else _around(axis, middle, self.lines[axis.name])
         if self._affordable(centre, index, positions, seed, length) != positions:
             return
         if axis.choices or self.lines[axis.name]:
@@ -132,7 +137,8 @@ def _moved(point: Point, index: int, position: float) -> Point:
     return (*point[:index], round(position, 6), *point[index + 1 :])
 
 
-def _around(axis: Axis, middle: float) -> list[float]:
-    """Return three positions a step apart, as nearly centred on `middle` as the axis's ends allow."""
+def _around(axis: Axis, middle: float, earlier: Sequence[Line]) -> list[float]:
+    """Return three positions about a step apart, as nearly centred on `middle` as the axis's ends allow."""
     middle = min(max(middle, axis.low + axis.step), axis.high - axis.step)
-    return [middle - axis.step, middle, middle + axis.step]
+    room = cliff_above(earlier, middle) - middle  # going just short of a cliff finds out where it begins
+    return [middle - axis.step, middle, middle + min(axis.step, max(0.6 * room, axis.step / 4))]

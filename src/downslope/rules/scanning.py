@@ -1,10 +1,12 @@
-"""Where a first look for a setting's best value goes next. Only the order of the losses counts."""
+"""Where a first look for a setting's best value goes next."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 # The loss at some positions on one axis, with all else equal. It is infinite where a run diverged.
 Line = Mapping[float, float]
+
+_LEVEL = 0.003  # losses that differ by less than this share are on a plateau
 
 
 def best_of(line: Line, usual: float) -> float:
@@ -21,11 +23,14 @@ def beside_best(line: Line, scan: Sequence[float], step: float, low: float, high
     """
     tried, best = sorted(line), best_of(line, scan[0])
     stride = abs(scan[1] - scan[0]) * 2 ** max(0, len(line) - len(scan) - 1)
-    flat = len(set(line.values())) == 1 and line[best] < math.inf
+    finite = [loss for loss in line.values() if loss < math.inf] or [0.0]
+    slight, spread = _LEVEL * abs(min(finite)), max(finite) - min(finite)
+    # Too low a rate gives a plateau, which may slope either way by chance. The valley lies above it.
+    falling = len(tried) < 2 or line[tried[1]] - line[best] > min(slight, 0.1 * spread)
     outwards = []
-    if flat or best == tried[0]:
+    if line[best] == math.inf or len(set(line.values())) == 1 or (best == tried[0] and falling):
         outwards.append(max(tried[0] - stride, low))
-    if flat or best == tried[-1]:
+    if line[best] < math.inf and line[tried[-1]] - line[best] <= slight:
         outwards.append(min(tried[-1] + stride, high))
     if outwards := [position for position in outwards if position not in line]:
         return outwards

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from downslope.arrays.optimizer import Optimizer
 from downslope.rules import Rule
@@ -15,6 +15,17 @@ class Unseeded(BaseException):
     """The experiment imported torch itself, after the seeding, so the run must start again."""
 
 
+class Observed(NamedTuple):
+    """What a trial sees of the loop: a watch on each optimizer, and each loss reported, with its step."""
+
+    watches: list[Watch]
+    reports: list[tuple[int, float]]
+
+    @property
+    def stepped(self) -> list[Watch]:
+        return [watch for watch in self.watches if watch.steps]
+
+
 class Trial:
     """One run of an experiment. Python, NumPy and torch have been seeded from `seed`.
 
@@ -23,11 +34,10 @@ class Trial:
         seed: The same for every contender's run, for any generator of your own.
     """
 
-    def __init__(self, rule: Rule, steps: int, seed: int) -> None:
+    def __init__(self, rule: Rule, steps: int, seed: int, observed: Observed) -> None:
         self.steps, self.seed = steps, seed
         self._rule, self._torch_is_seeded = rule, "torch" in sys.modules
-        self._watches: list[Watch] = []
-        self._reports: list[tuple[int, float]] = []
+        self._watches, self._reports = observed
 
     def optimizer(self, params: Any, **options: Any) -> Any:
         """Return this trial's optimizer, with its rate and schedule inside it.

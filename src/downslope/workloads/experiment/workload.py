@@ -20,13 +20,13 @@ from downslope.comparison.source import keywords
 from downslope.comparison.workload import Job, Outcome, scheduled_rule
 from downslope.workloads.experiment.isolation import isolated
 from downslope.workloads.experiment.torch_class import TorchClass
-from downslope.workloads.experiment.trial import Trial, Unseeded, as_number
-from downslope.workloads.experiment.watch import Divergence, LoopError, Watch
+from downslope.workloads.experiment.trial import Observed, Trial, Unseeded, as_number
+from downslope.workloads.experiment.watch import Divergence, LoopError
 
 Experiment = Callable[[Trial], Any]
 
 _PENALTY = 1e-4
-_CURVE_POINTS = 100
+_CURVE_POINTS = 50
 _WORTH_A_COLLECTION = 10.0  # seconds: frameworks leave cycles that hold a model, and finding them takes a tenth of one
 _LIBRARIES = ("numpy", "torch", "jax", "lightning", "pytorch_lightning", "transformers")
 
@@ -80,19 +80,18 @@ class ExperimentWorkload:
         return outcome
 
     def _run(self, job: Job) -> Outcome:
-        trial = Trial(scheduled_rule(self, job), job.length, self.named_seed(job.seed)["seed"])
-        watches = trial._watches
+        observed = Observed([], [])
+        trial = Trial(scheduled_rule(self, job), job.length, self.named_seed(job.seed)["seed"], observed)
         try:
             with isolated(trial.seed):
                 start = perf_counter()
-                loss = self._loss(job, trial)
-                seconds = perf_counter() - start
-            return _outcome(loss, seconds, trial._reports, [watch for watch in watches if watch.steps] or watches)
+                loss = self._loss(job, trial, observed)
+                return _outcome(loss, perf_counter() - start, observed)
         finally:
-            for watch in watches:
+            for watch in observed.watches:
                 watch.release()
 
-    def _loss(self, job: Job, trial: Trial) -> float | None:
+    def _loss(self, job: Job, trial: Trial, observed: Observed) -> float | None:
         """Return what the experiment returned, or `None` if it diverged."""
         try:
             returned = self.experiment(trial)
@@ -102,17 +101,13 @@ class ExperimentWorkload:
             raise
         except Exception as error:
             # A loss or a metric may refuse NaN before the weights have been looked at.
-            if any(watch.steps and watch.has_diverged() for watch in trial._watches):
+            if any(isinstance(error, OverflowError) or watch.has_diverged() for watch in observed.stepped):
                 return None
-            if isinstance(error, OverflowError) and any(watch.steps for watch in trial._watches):
-                return None
-            rate = self.setting(job).lr
-            error.add_note(
-                f"In the run of {job.label} at a rate of {rate:g}, for {job.length} steps, on seed {trial.seed}."
-            )
+            run = f"{job.label} at a rate of {self.setting(job).lr:g}"
+            error.add_note(f"In the run of {run}, for {job.length} steps, on seed {trial.seed}.")
             _keep_traceback(error)
             raise
-        _require_steps(trial)
+        _require_steps(observed, job.length)
         loss = as_number(returned, "The experiment must return its validation loss as")
         return loss if math.isfinite(loss) else None
 
@@ -123,21 +118,20 @@ def _keep_traceback(error: Exception) -> None:
     vars(error)["experiment_traceback"] = "".join(traceback.format_exception(type(error), error, own_frames))
 
 
-def _require_steps(trial: Trial) -> None:
-    if not trial._watches:
+def _require_steps(observed: Observed, wanted: int) -> None:
+    if not observed.watches:
         raise LoopError("The experiment never calls trial.optimizer(model), so its loop never steps our optimizer.")
-    taken = [watch.steps for watch in trial._watches if watch.steps]
-    if not taken:
+    if not observed.stepped:
         raise LoopError("The loop never steps: call step() on the optimizer that trial.optimizer returns.")
-    if min(taken) < trial.steps:
+    if (taken := min(watch.steps for watch in observed.stepped)) < wanted:
         raise LoopError(
-            f"The loop took {min(taken)} steps, but trial.steps is {trial.steps} in this trial. Take exactly that "
-            "many, whatever the length of an epoch, and do not stop early."
+            f"The loop took {taken} steps, but trial.steps is {wanted} in this trial. Take exactly that many, "
+            "whatever the length of an epoch, and do not stop early."
         )
 
 
-def _outcome(loss: float | None, seconds: float, reports: list[tuple[int, float]], watches: list[Watch]) -> Outcome:
-    if not watches:
+def _outcome(loss: float | None, seconds: float, observed: Observed) -> Outcome:
+    if not (watches := observed.stepped):
         return Outcome(None, True, seconds, 0.0)
     first = watches[0]
     versions = {name: str(sys.modules[name].__version__) for name in _LIBRARIES if name in sys.modules}
@@ -145,8 +139,8 @@ def _outcome(loss: float | None, seconds: float, reports: list[tuple[int, float]
         loss=loss,
         diverged=loss is None,
         seconds=seconds,
-        step_seconds=first.pace or seconds / max(first.steps, 1),
-        curve=[] if loss is None else _thinned(reports),
+        step_seconds=first.pace or seconds / first.steps,
+        curve=[] if loss is None else _thinned(observed.reports),
         update_seconds=sum(median(watch.updates or [0.0]) for watch in watches),
         state_bytes=sum(watch.state_bytes() for watch in watches),
         details={
