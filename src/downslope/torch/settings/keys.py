@@ -13,6 +13,7 @@ from downslope.rules import RULES, Rule
 # The keys of a group that are not the rule's settings, with their defaults.
 FLAGS = {"maximize": False, "foreach": None, "fused": None, "capturable": False, "differentiable": False}
 
+_SIMPLE = (float, int, str, type(None))
 _PEERS = {name.lower(): getattr(torch.optim, name) for name in torch.optim.__all__}
 _TORCHS = [kind for kind in _PEERS.values() if inspect.isclass(kind)]
 
@@ -75,7 +76,9 @@ def _asks_nothing(key: str, group: Mapping[str, Any]) -> bool:
 
 def plain(value: Any) -> Any:
     """torch also takes a tensor for a number, and any sequence, such as Hydra's, for a tuple."""
-    if isinstance(value, Sequence) and not isinstance(value, str):
+    if isinstance(value, _SIMPLE):  # asked first, since a scheduler brings us here at every step
+        return value
+    if isinstance(value, (tuple, Sequence)):
         return tuple(map(plain, value))
     return value.item() if isinstance(value, torch.Tensor) else value
 
@@ -85,4 +88,4 @@ def holds_tensor(value: Any) -> bool:
 
 
 def _is_data(value: Any) -> bool:
-    return all(map(_is_data, value)) if isinstance(value, tuple) else isinstance(value, int | float | str | None)
+    return all(map(_is_data, value)) if isinstance(value, tuple) else isinstance(value, _SIMPLE)
