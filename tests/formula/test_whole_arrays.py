@@ -62,6 +62,11 @@ def triangles(x, y):
     return q @ (r * r) + (np.linalg.qr(y.T).Q @ q.T).T
 
 
+def sorting(x, y):
+    rows, columns = np.argsort(y.sum(axis=1)), np.argsort(np.sin(x).max(axis=0))
+    return x[rows][:, columns] + np.take(y.T, rows, axis=1).T + np.sort(x.ravel()).reshape(x.shape) + columns
+
+
 def three_axes(x, y):
     middle = x.mean(axis=1, keepdims=True) + np.swapaxes(y, 0, 2).max(axis=(0, 2))[:, None]
     unfolded = np.moveaxis(x, 1, 0).reshape(x.shape[1], -1)
@@ -69,7 +74,7 @@ def three_axes(x, y):
     return middle * y.sum(axis=(0, 1)) + mixed / x.size + y.min(axis=2)[..., None]
 
 
-ON_MATRICES = [reductions, norms, shapes, products, vectors, polynomials, eigenvectors, triangles]
+ON_MATRICES = [reductions, norms, shapes, products, vectors, polynomials, eigenvectors, triangles, sorting]
 
 
 def assert_agrees(follow, function, start, gradients):

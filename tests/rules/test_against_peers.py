@@ -186,7 +186,7 @@ def normuon_steps(rule, gradients):
 
 
 def soap_steps(rule, gradients):
-    """Algorithms 3 and 4 of the paper, begun as its code begins them."""
+    """Algorithms 3 and 4 of the paper, begun and sorted as in its code."""
     (beta1, beta2), m, v = rule.betas, 0, 0
     beta, g = rule.shampoo_beta or beta2, gradients[0]
     sums = [(1 - beta) * g @ g.T, (1 - beta) * g.T @ g]
@@ -199,7 +199,8 @@ def soap_steps(rule, gradients):
         yield q[0] @ (q[0].T @ m @ q[1] / (1 - beta1**t) / (np.sqrt(v / (1 - beta2**t)) + rule.eps)) @ q[1].T
         sums = [beta * sums[0] + (1 - beta) * g @ g.T, beta * sums[1] + (1 - beta) * g.T @ g]
         for side in sides if t % rule.precondition_frequency == 0 else ():
-            q[side] = np.linalg.qr(sums[side] @ q[side])[0]
+            order = np.argsort(-np.diag(q[side].T @ sums[side] @ q[side]))
+            q[side], v = np.linalg.qr(sums[side] @ q[side][:, order])[0], np.take(v, order, axis=side)
 
 
 PAPERS = {"normuon": normuon_steps, "soap": soap_steps}

@@ -57,6 +57,18 @@ def test_muon_in_float32_keeps_its_accuracy_on_a_gradient_of_low_rank(steps):
     assert np.linalg.norm(single - double, 2) < (1e-3 if steps == 5 else 0.1)
 
 
+def test_soap_follows_pytorch_optimizer_where_the_first_gradient_fixes_the_bases():
+    """It takes its QR in float32."""
+    torch.manual_seed(0)
+    ours, theirs = (torch.zeros(8, 8, dtype=torch.float64) for _ in range(2))
+    optimizers = downslope.torch.SOAP([ours], weight_decay=0), pytorch_optimizer.SOAP([theirs], weight_decay=0)
+    for gradient in torch.randn(60, 8, 8).double():
+        ours.grad, theirs.grad = gradient, gradient.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-6)
+
+
 def trained_loss(make, seed, steps=150):
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Linear(6, 24), nn.Tanh(), nn.Linear(24, 16), nn.Tanh(), nn.Linear(16, 2))

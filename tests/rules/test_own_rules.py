@@ -128,6 +128,7 @@ def test_a_subclass_can_build_on_a_built_in_rule():
         ("return w - lr * np.linalg.norm(np.outer(g, g), 2)", "ord=2 is not available"),
         ("return w - lr * sum(x for x in g)", "indexed"),
         ("return w - lr * g[0]", "indexed"),
+        ("return w - lr * g[g > 0]", "indexed"),
         ("w[g > 0] = 0", "indexed"),
         ("return w - lr * g.cumsum()", "cumsum is not available"),
         ("return w - lr * state.v", "slots"),

@@ -13,6 +13,12 @@ import numpy as np
 Tape = Any
 Symbol = Any
 
+NO_INDEXING = (
+    "a rule's arrays cannot be indexed, except to add an axis, as in x[:, None], or to read them in an order from "
+    "np.argsort; use np.where to treat some elements differently"
+)
+_MOST_SORTED = 2**24  # float32 holds no more positions
+
 
 class Misfit(TypeError):
     """An operand has a shape that the operation cannot take."""
@@ -176,6 +182,27 @@ def _qr(tape: Tape, a: Symbol) -> QR:
     return QR(q, q.T @ a)
 
 
+def _argsort(tape: Tape, x: Symbol) -> Symbol:
+    if x.ndim != 1 or x.size > _MOST_SORTED:
+        raise Misfit(f"sorting needs a vector of at most {_MOST_SORTED:,} elements, but this has shape {x.shape}")
+    return tape.record("argsort", (x[None].index,), (1, x.size)).ravel()
+
+
+def _take(tape: Tape, x: Symbol, indices: Any, axis: int = 0) -> Symbol:
+    order = tape.symbol(indices)
+    if order.extent is None and tape.guessing:
+        raise Misfit
+    if order.ndim != 1 or tape.nodes[order[None].index].op != "argsort":  # nothing else is sure to be in range
+        raise TypeError(NO_INDEXING)
+    (axis,) = _axes(x, axis)
+    if x.ndim > 2 or x.shape[axis] != order.size:
+        raise Misfit(f"an order of {order.size} elements does not fit axis {axis} of a matrix of shape {x.shape}")
+    if order.size == 1:
+        return x.copy()
+    matrix, line = x.reshape(len(x), -1), order[None] if axis else order[:, None]
+    return tape.record("take", (matrix.index, line.index), matrix.shape).reshape(x.shape)
+
+
 DERIVED: dict[str, Callable[..., Any]] = {
     "divide": _divide,
     "power": _power,
@@ -224,6 +251,10 @@ DERIVED: dict[str, Callable[..., Any]] = {
     "linalg.eigh": _eigh,
     "linalg.eigvalsh": lambda tape, a: _eigh(tape, a).eigenvalues,
     "linalg.qr": _qr,
+    # Order
+    "argsort": _argsort,
+    "sort": lambda tape, x: x[np.argsort(x)],
+    "take": _take,
 }
 METHODS = ("sum", "mean", "max", "min", "var", "std", "clip", "ravel", "squeeze", "swapaxes", "dot", "trace")
 PAIRS: dict[str, Callable[..., Any]] = {"linalg.eigh": Eigh, "linalg.qr": QR}

@@ -25,7 +25,9 @@ GENERATORS = frozenset({"eye", "normal"})
 # Each folds with an elementwise operation, along the axes where its result has length 1, or all for a number.
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
 VIEWS = frozenset({"reshape", "transpose"})
-CALLS = frozenset({"matmul", "eigh", "qr"})  # the last two give the orthogonal factor
+# On matrices. "eigh" and "qr" give the orthogonal factor. "argsort" is of one row or column, and "take" puts the
+# columns or rows in the order of such.
+CALLS = frozenset({"matmul", "eigh", "qr", "argsort", "take"})
 
 NOISE_SEED = "noise_seed"  # a scalar of the state, so that a run resumes with the noise that it would have had
 
@@ -221,15 +223,15 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> "Symbol":
         items = index if isinstance(index, tuple) else (index,)
-        if not all(item is None or item is ... or (isinstance(item, slice) and item == slice(None)) for item in items):
-            self.__setitem__()
+        chosen = [axis for axis, item in enumerate(items) if not (isinstance(item, slice) and item == slice(None))]
+        if len(chosen) == 1 and isinstance(items[chosen[0]], Symbol):
+            return self._apply("take", self, items[chosen[0]], chosen[0])
+        if not all(items[axis] is None or items[axis] is ... for axis in chosen):
+            raise TypeError(functions.NO_INDEXING)
         return self.tape.reshape(self, functions.hollow(self)[index].shape)
 
     def __setitem__(self, *index: Any) -> NoReturn:
-        raise TypeError(
-            "a rule's arrays cannot be indexed, except to add an axis, as in x[:, None]; use np.where to treat "
-            "some elements differently"
-        )
+        raise TypeError(functions.NO_INDEXING)
 
     def __len__(self) -> int:
         return len(functions.hollow(self))

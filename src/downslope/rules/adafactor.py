@@ -40,7 +40,7 @@ class Adafactor(Rule):
     slots = ("row_var", "col_var", "variance")
     decoupled = True
     oriented = False
-    typical_lr = 3e-2
+    typical_lr = 5e-2
 
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
         eps1, eps2 = epsilon(w) if self.eps[0] is None else self.eps[0], self.eps[1]

@@ -27,7 +27,7 @@ class AdEMAMix(Rule):
 
     slots = ("exp_avg", "exp_avg_slow", "exp_avg_sq")
     decoupled = True
-    typical_lr = 3e-3
+    typical_lr = 5e-3
 
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
         (beta1, beta2), beta3, alpha = self.betas, self.beta3, self.alpha

@@ -22,7 +22,7 @@ class LAMB(Rule):
 
     slots = ("exp_avg", "exp_avg_sq")
     decoupled = True
-    typical_lr = 2e-2
+    typical_lr = 1e-2
 
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
         beta1, beta2 = self.betas

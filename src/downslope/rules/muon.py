@@ -84,7 +84,7 @@ class NorMuon(MatrixRule):
 
     slots = ("momentum_buffer", "second_momentum_buffer")
     decoupled = True
-    typical_lr = 1e-2
+    typical_lr = 2e-2
 
     def update(self, w: Array, g: Array, state: State, lr: Scalar, t: Scalar) -> Array:
         w, g = decayed(self, w, g, lr)

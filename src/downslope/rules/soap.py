@@ -14,12 +14,12 @@ class SOAP(MatrixRule):
         G′ = Qₗᵀ G Qᵣ       M′ ← β₁ M′ + (1 - β₁) G′      V ← β₂ V + (1 - β₂) G′²
         w ← (1 - lr λ) w - lr Qₗ (M̂′ / (√V̂ + ε)) Qᵣᵀ      M̂′ and V̂ corrected as in Adam
         L ← β L + (1 - β) G Gᵀ      R ← β R + (1 - β) Gᵀ G      β is `shampoo_beta`, or else β₂
-        Qₗ ← qr(L Qₗ)      Qᵣ ← qr(R Qᵣ)      every `precondition_frequency` updates; M′ turns with them
+        Qₗ ← qr(L Qₗ)      Qᵣ ← qr(R Qᵣ)      every `precondition_frequency` updates
 
-    The first gradient only sets Qₗ and Qᵣ to the eigenvectors of L and R. A side longer than
-    `max_precondition_dim` is left alone, and vectors go to `AdamW` with the same settings.
+    Each basis is first sorted by its eigenvalues, with V, and M′ turns with it. The first gradient only sets the
+    bases. A side longer than `max_precondition_dim` is left alone. Vectors go to `AdamW`, with the same settings.
 
-    Vyas et al. (2024), arXiv:2409.11321. pytorch_optimizer also sorts each basis, and allows sides of 10,000.
+    Vyas et al. (2024), arXiv:2409.11321. As in pytorch_optimizer, which adds ε to √V and allows sides of 10,000.
     """
 
     lr: Rate = 3e-3
@@ -42,27 +42,30 @@ class SOAP(MatrixRule):
         beta1, beta2 = self.betas
         w, g = decayed(self, w, as_matrix(g), lr)
         due = (t - 1) % self.precondition_frequency == 0
-        left, next_left = self._bases(g, state, "left", t, due)
-        right, next_right = self._bases(g.T, state, "right", t, due)
+        left, next_left, rows = self._bases(g, state, "left", t, due)
+        right, next_right, columns = self._bases(g.T, state, "right", t, due)
 
         turned, count = np.where(t == 1, 0.0, left.T @ g @ right), np.maximum(t - 1, 1)
         m = beta1 * state.exp_avg + (1 - beta1) * turned
-        v = state.exp_avg_sq = beta2 * state.exp_avg_sq + (1 - beta2) * turned**2
+        v = beta2 * state.exp_avg_sq + (1 - beta2) * turned**2
         state.exp_avg = np.where(due, next_left.T @ (left @ m @ right.T) @ next_right, m)
+        state.exp_avg_sq = np.where(due, v[rows][:, columns], v)
         step = m / (1 - beta1**count) / (np.sqrt(v / (1 - beta2**count)) + self.eps)
         return w - lr * (left @ step @ right.T).reshape(w.shape)
 
-    def _bases(self, g: Array, state: State, side: str, t: Scalar, due: Scalar) -> tuple[Array, Array]:
-        """Return the basis of the columns of g, and the one that replaces it when that is due."""
+    def _bases(self, g: Array, state: State, side: str, t: Scalar, due: Scalar) -> tuple[Array, Array, Array]:
+        """Return the basis of the columns of g; the one that replaces it when that is due; and their new order."""
         if len(g) > self.max_precondition_dim:
-            return _Identity(), _Identity()
+            return _Identity(), _Identity(), slice(None)
         beta = self.betas[1] if self.shampoo_beta is None else self.shampoo_beta
         covariance, kept = beta * getattr(state, side) + (1 - beta) * (g @ g.T), getattr(state, f"{side}_basis")
         basis = np.where(t == 1, np.identity(len(g), like=g), kept)
-        following = np.where(t == 1, np.linalg.eigh(-covariance).eigenvectors, np.linalg.qr(covariance @ basis).Q)
+        stretched = covariance @ basis
+        order = np.argsort(-np.sum(basis * stretched, axis=0))
+        following = np.where(t == 1, np.linalg.eigh(-covariance).eigenvectors, np.linalg.qr(stretched[:, order]).Q)
         setattr(state, side, covariance)
         setattr(state, f"{side}_basis", np.where(due, following, kept))
-        return basis, following
+        return basis, following, order
 
 
 class _Identity:

@@ -10,7 +10,7 @@ import numpy as np
 from downslope.formula import lowering
 from downslope.formula.analysis import Guard
 from downslope.formula.tracing import Formula
-from downslope.kernels.products import decompositions, whole
+from downslope.kernels.products import decompositions, sorting, whole
 from downslope.kernels.products.whole import Matrix
 from downslope.kernels.runtime.compiling import machine_code
 from downslope.kernels.runtime.lanes import lane_count
@@ -90,6 +90,10 @@ class RuleCode:
         matrices = [self._matrix(node) for node in (call.node, *args)]
         if op == "matmul":
             return [self._product(call.symmetric, *matrices)]
+        if op in ("argsort", "take"):
+            job, out = self._held(sorting.Sorting(*matrices)), matrices[0]
+            length = out.rows if op == "take" else 1
+            return [Stage(self._code(getattr(sorting, op)), job, length, 1, False, out.rows * out.columns)]
         return self._qr(*matrices) if op == "qr" else [self._eigh(*matrices)]
 
     def _product(self, symmetric: bool, out: Matrix, left: Matrix, right: Matrix) -> Stage:

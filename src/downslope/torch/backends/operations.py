@@ -47,6 +47,8 @@ _ON_TENSORS: dict[str, Any] = {
     "matmul": torch.matmul,
     "eigh": _eigenvectors,
     "qr": lambda x: torch.linalg.qr(x).Q,
+    "argsort": lambda x: x.flatten().argsort(stable=True).reshape(x.shape).to(x.dtype),
+    "take": lambda x, order: x.index_select(0 if len(order) > 1 else 1, order.flatten().long()),
 }
 _REDUCE: dict[str, Any] = {"sum": torch.sum, "max": torch.amax, "min": torch.amin}
 
