@@ -7,7 +7,7 @@ Those that need real tables run only if FOLDER is given. It holds the tables, an
 import subprocess
 import sys
 
-commands = [[name] for name in ("optimizer", "training", "processes", "interfaces", "tables", "torch_step")]
+commands = [[name] for name in ("optimizer", "training", "processes", "interfaces", "tables", "torch_step", "rules")]
 commands += [["torch_tensors"], ["minimize"], ["accuracy", "scale"]]
 for folder in sys.argv[1:2]:
     commands += [["accuracy", part, folder] for part in ("peers", "ablation")]

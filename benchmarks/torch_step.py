@@ -1,6 +1,6 @@
 """An optimizer step in torch: ours beside torch's fastest form of the same rule.
 
-python -m benchmarks.torch_step [steps] [muon] [loops] [gpu]
+python -m benchmarks.torch_step [steps] [loops] [gpu]
 """
 
 import inspect
@@ -75,12 +75,6 @@ def steps() -> None:
     print_table(["Rule", *SIZES], ([rule, *(step_cell(rule, shapes) for shapes in SIZES.values())] for rule in RULES))
 
 
-def muon() -> None:
-    sides = (32, 128, 256)
-    cells = (step_cell("Muon", [(side, side), (2 * side, side), (side, 2 * side)]) for side in sides)
-    print_table(["Rule", *(f"3 matrices, {side} wide" for side in sides)], [["Muon", *cells]])
-
-
 def training(make: Callable, widths: list[int], cycled: bool) -> Iterator[tuple[float, float]]:
     """Train without end, yielding the seconds of each whole iteration and of its step."""
     torch.manual_seed(0)
@@ -145,6 +139,6 @@ def gpu() -> None:
 
 
 if __name__ == "__main__":
-    for table in (steps, muon, loops, gpu):
+    for table in (steps, loops, gpu):
         if table.__name__ in sys.argv[1:] or not sys.argv[1:]:
             table()

@@ -20,12 +20,14 @@ class Evaluate(ds.Rule):
 def reductions(x, y):
     rows = np.sum(x * y, axis=1, keepdims=True) + np.max(x, axis=-1, keepdims=True) + np.std(y, axis=1)[:, None]
     columns = np.mean(x, axis=0) - np.min(y, 0) + np.var(x, axis=0, keepdims=True)
-    return rows * columns + x.sum() / x.size + x.max() + y.min(keepdims=True) + np.ones_like(x).mean(axis=(0, 1))
+    return (
+        rows * columns + x.sum() / x.size + np.amax(x) + np.amin(y, keepdims=True) + np.ones_like(x).mean(axis=(0, 1))
+    )
 
 
 def norms(x, y):
     along = np.linalg.norm(x, axis=0) + np.linalg.norm(y, 1, axis=1, keepdims=True)
-    return along / np.linalg.norm(x, "fro") + np.linalg.norm(x.ravel(), np.inf) + np.linalg.norm(y.ravel(), 2)
+    return along / np.linalg.norm(x, "fro") + np.linalg.norm(x.ravel(), np.inf) + np.linalg.norm(y.flatten(), 2)
 
 
 def shapes(x, y):

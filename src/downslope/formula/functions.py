@@ -175,7 +175,9 @@ def _eigh(tape: Tape, a: Symbol) -> Eigh:
     return Eigh(np.sum(q * (a @ q), axis=0), q)
 
 
-def _qr(tape: Tape, a: Symbol) -> QR:
+def _qr(tape: Tape, a: Symbol, mode: str = "reduced") -> QR:
+    if mode != "reduced":
+        raise TypeError(f"np.linalg.qr with mode={mode!r} is not available in a rule")
     if a.ndim != 2:
         raise Misfit(f"np.linalg.qr needs a matrix, but this array has shape {a.shape}")
     q = tape.record("qr", (a.index,), (a.shape[0], min(a.shape)))
@@ -217,6 +219,9 @@ DERIVED: dict[str, Callable[..., Any]] = {
     "invert": lambda tape, x: x == 0,
     "bitwise_and": lambda tape, x, y: np.where(x, y, 0),
     "bitwise_or": lambda tape, x, y: np.where(x, 1, y),
+    "logical_not": lambda tape, x: x == 0,
+    "logical_and": lambda tape, x, y: np.where(x, y != 0, 0),
+    "logical_or": lambda tape, x, y: np.where(x, 1, y != 0),
     "zeros_like": lambda tape, x: np.where(x, 0, 0),
     "ones_like": lambda tape, x: np.where(x, 1, 1),
     "full_like": lambda tape, x, fill_value: np.where(x, fill_value, fill_value),
@@ -224,6 +229,8 @@ DERIVED: dict[str, Callable[..., Any]] = {
     "sum": functools.partial(_reduce, "sum"),
     "max": functools.partial(_reduce, "max"),
     "min": functools.partial(_reduce, "min"),
+    "amax": functools.partial(_reduce, "max"),
+    "amin": functools.partial(_reduce, "min"),
     "mean": _mean,
     "var": _var,
     "std": _std,

@@ -179,6 +179,9 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def transpose(self, *axes: Any) -> "Symbol":
         return self._apply("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
+    def flatten(self) -> "Symbol":
+        return self.reshape(-1)
+
     def copy(self) -> "Symbol":
         return Symbol(self.tape, self.index)
 
@@ -190,7 +193,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name in functions.METHODS:
             return functools.partial(self._apply, name, self)
-        known = ", ".join(["shape", "ndim", "size", "T", "reshape", "transpose", "copy", *functions.METHODS])
+        known = ", ".join(["shape", "ndim", "size", "T", "reshape", "transpose", "flatten", "copy", *functions.METHODS])
         raise AttributeError(f".{name} is not available in a rule; arrays have {known}")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None, **options: Any) -> Any:
