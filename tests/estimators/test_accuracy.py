@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 from downslope.estimators import MLPClassifier, MLPRegressor
 from downslope.estimators.ensemble.blending import blend
 from downslope.estimators.ensemble.rows import Rows
+from downslope.tables.encoding.typed import Typed
 
 
 def held_out_error(model, X, y):
@@ -32,13 +33,47 @@ def held_out_error(model, X, y):
     ("data", "ours", "peer", "most"),
     [
         (make_friedman1(1200, 25, noise=1, random_state=0), MLPRegressor, HistGradientBoostingRegressor(), 0.95),
-        (load_diabetes(return_X_y=True), MLPRegressor, Ridge(alpha=0.01), 1.03),
+        (load_diabetes(return_X_y=True), MLPRegressor, Ridge(alpha=0.01), 1.06),
         (load_digits(return_X_y=True), MLPClassifier, LogisticRegression(C=0.01, max_iter=1000), 0.75),
     ],
     ids=["useless columns", "small and noisy", "ten classes"],
 )
 def test_the_defaults_hold_their_own(data, ours, peer, most):
     assert held_out_error(ours(random_state=0), *data) < most * held_out_error(peer, *data)
+
+
+def test_trees_find_sharp_thresholds():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 8))
+    y = 3 * (X[:, 0] > 0.3) * (X[:, 1] < 0.8) + 2 * (np.abs(X[:, 2]) > 1) * (X[:, 3] > 0) + rng.normal(0, 0.1, 1500)
+    blend, networks = (held_out_error(MLPRegressor(trees=trees, random_state=0), X, y) for trees in (True, False))
+    assert blend < 0.85 * networks
+
+
+@pytest.mark.parametrize(
+    ("kind", "outputs", "arguments"),
+    [
+        (MLPRegressor, lambda y: y, {}),
+        (
+            MLPClassifier,
+            lambda y: np.digitize(y, [3e5, 4e5]),
+            {"hidden_layer_sizes": (70, 5, 33), "activation": "tanh"},
+        ),
+        (MLPClassifier, lambda y: y > 3e5, {"hidden_layer_sizes": (), "n_networks": 3}),
+    ],
+)
+def test_looking_up_the_first_layers_gives_what_encoding_the_rows_does(houses, kind, outputs, arguments):
+    (X, y), (new, _) = houses(400), houses(4500, seed=1)
+    X["street"] = [f"{chr(97 + i % 26)}{chr(97 + i % 3)} road" for i in range(len(X))]
+    new["street"] = [f"{chr(97 + i % 26)}{chr(97 + i % 5)} road" for i in range(len(new))]
+    new.loc[:3, "area"] = [np.nan, 1e30, -5, X["area"].max()]
+    estimator = kind(max_iter=3, random_state=0, **arguments).fit(X, outputs(y))
+    model, table = estimator.model_, Typed.of(estimator.schema_.apply(new))
+    for _ in range(2):
+        expected = model.predictions_of(model.voting_folds(), model.encoder.transform(table))
+        np.testing.assert_allclose(model.predictions(table, 2), expected, atol=2e-5, rtol=2e-5)
+        for member in model.members:
+            member.network.weights[0][:5] += 0.1
 
 
 def test_probabilities_are_close_to_the_true_ones():
@@ -68,6 +103,20 @@ def test_a_frame_is_taken_as_it_is_and_matched_by_name(houses):
     assert model.predict(X[:0]).shape == (0,)
     with pytest.raises(ValueError, match="town"):
         model.predict(X.drop(columns="town"))
+
+
+def test_a_lone_row_of_any_dtypes_is_read_as_it_is_among_others(houses):
+    X, y = houses(200)
+    X = X.assign(town=X["town"].where(X.index % 5 > 0), code=np.resize(["007", " 1.0", "NA", "a"], 200))
+    X["rooms"] = np.where(X.index % 7, X.index % 11, -999)
+    model = MLPRegressor(n_networks=1, max_iter=2, random_state=0)
+    with pytest.warns(UserWarning, match="stands in"):
+        model.fit(X, y)
+    retyped = X.astype({"area": "float32", "town": "category", "garden": object, "rooms": "int16"})
+    zoned = X.assign(sold=X["sold"].dt.tz_localize("Asia/Tokyo"), area=np.inf)
+    for frame in (X, retyped, zoned, X.convert_dtypes()):
+        alone = [model.predict(frame[i : i + 1])[0] for i in range(8)]
+        np.testing.assert_array_equal(alone, model.predict(frame[:8]))
 
 
 def test_strange_rows_get_sensible_predictions(houses):

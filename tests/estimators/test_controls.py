@@ -1,5 +1,6 @@
 """Each way to steer training does what it says."""
 
+import itertools
 import signal
 import threading
 
@@ -110,6 +111,7 @@ def streamed(X, y, batch=200, passes=5):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:Left out as empty")
 @pytest.mark.parametrize(
     ("first", "values"),
     [
@@ -250,18 +252,17 @@ def test_divergence_says_so(houses):
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_reaches_the_caller_and_leaves_a_usable_model(blobs, n_jobs):
-    calls = []
+    calls = itertools.count()
 
     def interrupt(estimator, X, y):
-        calls.append(None)
-        if len(calls) == 20:
+        if next(calls) == 20:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return estimator.score(X, y)
 
-    model = MLPClassifier(scoring=interrupt, max_iter=50_000, n_iter_no_change=np.inf, n_jobs=n_jobs, random_state=0)
+    model = MLPClassifier(scoring=interrupt, max_iter=5000, n_iter_no_change=np.inf, n_jobs=n_jobs, random_state=0)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(learning_rate="constant").fit(*blobs)
-    assert len(calls) < 50_000 and model.score(*blobs) > 0.7
+    assert next(calls) < 5000 and model.score(*blobs) > 0.7
 
 
 def test_verbose_prints_each_epoch_and_the_plot_shows_the_curves(blobs, capsys):

@@ -53,6 +53,7 @@ def test_a_model_that_held_nothing_out_says_so(blobs):
         model.predict_interval(blobs[0])
 
 
+@pytest.mark.filterwarnings("ignore:Left out as constant")
 def test_importances_are_each_columns_share_of_the_variance_in_the_users_order(houses):
     X, y = houses(1200)
     X.insert(1, "constant", 7)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from downslope.estimators.ensemble.threads import workers_for
 from downslope.estimators.model import Model
-from downslope.tables import Schema
+from downslope.tables import Log, Schema
 from downslope.tables.encoding.typed import Typed
 from downslope.tables.names import match_names, name_key
 from downslope.tables.task.targets import Classes
@@ -110,7 +110,7 @@ def _by_output(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
 
 def _numbers(truth: pd.DataFrame) -> np.ndarray:
     """Read a column as a training table's would be read."""
-    column = Schema.learn(truth).apply(truth).iloc[:, 0]
+    column = Schema.learn(truth, keep_constant=True).apply(truth, Log()).iloc[:, 0]
     if column.dtype.kind != "f" and column.notna().any():
         raise ValueError("it does not hold numbers.")
     return column.to_numpy(np.float64, na_value=np.nan)

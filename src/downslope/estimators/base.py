@@ -12,8 +12,9 @@ from downslope.estimators.ensemble.rows import FEWEST_TO_HOLD_OUT, Division, Row
 from downslope.estimators.ensemble.scoring import scorer_for
 from downslope.estimators.ensemble.threads import workers_for
 from downslope.estimators.ensemble.training import Training
+from downslope.estimators.ensemble.trees import suits_trees
 from downslope.estimators.fitted import Fitted
-from downslope.estimators.growing import grown, with_filled
+from downslope.estimators.growing import grown, with_filled, without_trees
 from downslope.estimators.inputs import Columns, checked_weights
 from downslope.estimators.model import Model, Review
 from downslope.estimators.model_file import write_model
@@ -129,8 +130,7 @@ class MLP(Fitted, Parameters):
             rows = self._rows(columns.read(X, self), y, sample_weight, "sample_weight")
             model = grown(self._continued(earlier, rows), columns, Typed.of(rows.X))
         else:
-            columns = with_filled(Columns.learn(X, self)[0], X, ("constant",))
-            table = columns.read(X, self)
+            columns, table = Columns.learn(X, self, keep_constant=True)
             rows = self._rows(table, y, sample_weight, "sample_weight")
             model = self._new_model(columns, rows, target or self._learn_target(rows.y, rows.y), y)
             model.encoder = model.encoder.fit(table).widened(table)[0]  # even a level seen once may come again
@@ -144,10 +144,11 @@ class MLP(Fitted, Parameters):
         if model.members:
             recipes = {member.recipe: recipes.get(member.recipe, recipes["main"]) for member in model.members}
         scorer, workers = scorer_for(self.scoring, model.target), workers_for(self.n_jobs)
+        trees = self.trees and suits_trees(recipes, model.encoder, model.target)
         replaces = not model.members and hasattr(self, "model_")
         try:
-            Training(model, recipes, division, scorer, self.verbose).run(workers)
-            model.review = review(model, division, workers)
+            folds = Training(model, recipes, division, trees, scorer, self.verbose).run(workers)
+            model.review = review(model, folds, division, workers)
         except KeyboardInterrupt:
             if model.members and not replaces:
                 self.model_ = model
@@ -175,15 +176,17 @@ class MLP(Fitted, Parameters):
                 "with others. Call fit with warm_start=False to start again."
             )
         extents = model.extents and model.extents.including(Typed.of(rows.X))
-        return replace(model, target=model.target.allowing(rows.y), extents=extents, review=Review())
+        return replace(without_trees(model), target=model.target.allowing(rows.y), extents=extents, review=Review())
 
     def _table(self, X: Any) -> Typed:
-        return Typed.of(self._model.columns.read(X, self))
+        return self._model.columns.typed(X, self)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's prediction, in the labels or units of the training target."""
-        table, target = self._table(X), self._model.target
-        return target.decode(self._model.predictions(table, workers_for(self.n_jobs)), target.trend.effects(table))
+        model, table = self._model, self._table(X)
+        return model.target.decode(
+            model.predictions(table, workers_for(self.n_jobs)), model.target.trend.effects(table)
+        )
 
     def save(self, path: StrPath) -> None:
         """Write the model to one file of arrays and JSON, which `load` reads."""

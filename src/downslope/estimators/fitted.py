@@ -20,7 +20,8 @@ class Fitted:
 
     @property
     def _model(self) -> Model:
-        check_is_fitted(self)
+        if "model_" not in vars(self):  # scikit-learn's own check takes a tenth of the time to predict one row
+            check_is_fitted(self)
         return self.model_
 
     @property

@@ -8,19 +8,19 @@ import pandas as pd
 
 from downslope.estimators.inputs import Columns
 from downslope.estimators.model import Model
-from downslope.tables import Schema
+from downslope.tables import Schema, as_frame
 from downslope.tables.encoding.typed import Typed
 
 
-def with_filled(columns: Columns, X: Any, flaws: tuple[str, ...] = ("empty",)) -> Columns:
+def with_filled(columns: Columns, X: Any) -> Columns:
     """Return the columns, and after them those that were left out as empty but have values in this frame."""
     schema = columns.schema
-    if schema is None or not isinstance(X, pd.DataFrame):
+    if schema is None or "empty" not in schema.left_out.values() or not isinstance(X := as_frame(X), pd.DataFrame):
         return columns
-    waiting = [name for name, flaw in schema.left_out.items() if flaw in flaws and name in X]
-    filled = [name for name in waiting if X[name].notna().any()]
-    added = tuple(Schema.learn(X[[name]]).columns[0] for name in filled)
-    left_out = {name: flaw for name, flaw in schema.left_out.items() if name not in filled}
+    empty = [name for name, flaw in schema.left_out.items() if flaw == "empty" and name in X]
+    later = Schema.learn(X[[name for name in schema.inputs if name in X]], keep_constant=True) if empty else schema
+    added = tuple(column for column in later.columns if column.name in empty and X[column.name].notna().any())
+    left_out = {name: flaw for name, flaw in schema.left_out.items() if name not in [c.name for c in added]}
     return replace(columns, schema=replace(schema, columns=schema.columns + added, left_out=left_out))
 
 
@@ -31,3 +31,12 @@ def grown(model: Model, columns: Columns, table: Typed) -> Model:
     if not np.array_equal(earlier, np.arange(model.encoder.width)):
         members = [member.widened(earlier) for member in members]
     return replace(model, columns=columns, encoder=encoder, members=members)
+
+
+def without_trees(model: Model) -> Model:
+    """Return the model with its networks alone, since trees cannot follow a stream. The main ones take their share."""
+    if model.trees is None:
+        return model
+    gains = {"main": model.trees.weight}
+    members = [replace(member, weight=member.weight + gains.get(member.recipe, 0)) for member in model.members]
+    return replace(model, members=members, trees=None)

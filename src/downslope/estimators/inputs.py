@@ -11,6 +11,7 @@ from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 
 from downslope.tables import Log, Schema, as_frame, warn
+from downslope.tables.encoding.typed import Labels, Typed
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ class Columns:
             self._check_count(X, estimator)
             X = pd.DataFrame(X, columns=list(self.schema.inputs))
         return self.schema.apply(X)
+
+    def typed(self, X: Any, estimator: BaseEstimator) -> Typed:
+        """Return what `read` does as plain arrays, which for a few rows costs far less than building a frame."""
+        X = as_frame(X)
+        if self.schema is None or not isinstance(X, pd.DataFrame):
+            return Typed.of(self.read(X, estimator))
+        columns = [Labels(*column) if isinstance(column, tuple) else column for column in self.schema.read(X)]
+        return Typed((len(X), len(columns)), columns=columns)
 
     def _check_count(self, X: Any, estimator: BaseEstimator) -> None:
         if X.shape[1] != self.count:

@@ -29,8 +29,8 @@ def _is_stochastic(estimator: MLP) -> bool:
 class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
     """Neural networks that predict one quantity or several from a table, with no tuning or preprocessing.
 
-    By default it encodes the columns, trains a few kinds of network in each of several folds, and blends them by
-    how well they predict the rows that they held out. Whatever is left at "auto" comes from the table's size.
+    By default it encodes the columns, trains two kinds of network and some boosted trees in each of several folds,
+    and blends them by how well they predict the rows held out. Whatever is left at "auto" comes from the table.
 
     Args:
         hidden_layer_sizes: The width of each hidden layer.
@@ -55,6 +55,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
         scoring: What must improve: "loss", or a scikit-learn scorer or its name.
         dropout: The share of hidden units dropped in training.
         n_networks: A number gives that many networks of one kind, simply averaged.
+        trees: Whether boosted trees join the blend that `n_networks="auto"` makes.
         preprocessing: "bins" scales each number and also spreads it over quantile bins; "scale" only scales it;
             "none" leaves numbers, and a regressor's target, as they are.
         n_jobs: The number of threads. None takes the cores that this process is allowed.

@@ -1,5 +1,6 @@
 """All that fitting learns, and the way from a table to the ensemble's outputs."""
 
+import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -8,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from downslope.estimators.ensemble.member import Member
+from downslope.estimators.ensemble.shortcut import Shortcut, Voter, has_shortcut
 from downslope.estimators.ensemble.threads import map_on_threads
+from downslope.estimators.ensemble.trees import Trees
 from downslope.estimators.inputs import Columns
 from downslope.estimators.review.intervals import Spread
 from downslope.tables.encoding.encoder import Encoder
@@ -16,7 +19,8 @@ from downslope.tables.encoding.extents import Extents
 from downslope.tables.encoding.typed import Typed
 from downslope.tables.task.targets import Target, Values
 
-_CHUNK_VALUES = 2**18
+_CHUNK_VALUES, _SHORTCUT_ROWS = 2**18, 4096
+_FOLDS_PER_SHARE = 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,7 @@ class Model:
         extents: Of the training rows. None in a model from a file of format 1.
         target_name: The name of `y`, if it had one.
         members: In the order of their folds.
+        trees: Part of every fold's blend, if there are any.
     """
 
     columns: Columns
@@ -55,10 +60,24 @@ class Model:
     target_name: Hashable = None
     members: list[Member] = field(default_factory=list)
     review: Review = field(default_factory=Review)
+    trees: Trees | None = None
+    _shortcut: Shortcut | None = field(default=None, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shortcut": None}  # it holds addresses
 
     def folds(self) -> list[list[Member]]:
         """Return the members of each fold."""
         return [list(members) for _, members in groupby(self.members, lambda member: member.fold)]
+
+    def voting_folds(self) -> list[list[Voter]]:
+        """Return what predicts. The less say that the main networks have beside the trees, the fewer need averaging."""
+        folds = self.folds()
+        if self.trees is None:
+            return [[*fold] for fold in folds]
+        share = folds[0][0].weight / (self.trees.weight + sum(member.weight for member in folds[0]))
+        needed = math.ceil(_FOLDS_PER_SHARE * len(folds) * share)
+        return [[*fold, self.trees] for fold in folds[: max(needed, len(folds) - 2, 2)]]
 
     def lacks(self, what: str) -> str:
         """Say why the model cannot give something that comes from its review."""
@@ -71,16 +90,18 @@ class Model:
 
     def predictions(self, table: Typed, workers: int) -> np.ndarray:
         """Return probabilities or encoded values."""
-        folds = self.folds()
-        return self.by_chunks(lambda chunk: self.predictions_of(folds, self.encoder.transform(chunk)), table, workers)
+        folds = self.voting_folds()
+        if not has_shortcut(self.encoder):
+            return self.by_chunks(lambda rows: self.predictions_of(folds, self.encoder.transform(rows)), table, workers)
+        voters = _voters(folds)
+        if not (self._shortcut and self._shortcut.stands_for(voters)):
+            self._shortcut = Shortcut(self.encoder, voters)
+        logits = self._shortcut.logits
+        return self.by_chunks(lambda rows: self._blend(folds, logits(rows)), table, workers, _SHORTCUT_ROWS)
 
-    def predictions_of(self, folds: list[list[Member]], encoded: Any) -> np.ndarray:
-        """Return what some of the folds make of encoded rows.
-
-        Within a fold, outputs are blended as they were calibrated. Between folds it is the probabilities that are
-        averaged, so that no one fold's overconfidence carries the rest.
-        """
-        return np.mean([self.target.predictions(self._blend(fold, encoded)) for fold in folds], axis=0)
+    def predictions_of(self, folds: list[list[Voter]], encoded: Any) -> np.ndarray:
+        """Return what some of the folds make of encoded rows."""
+        return self._blend(folds, np.array([voter.logits(encoded) for voter in _voters(folds)], np.float64))
 
     def spread(self) -> Spread:
         """Return what is known of a regressor's errors, or say why nothing is."""
@@ -102,15 +123,29 @@ class Model:
         low, high = self.by_chunks(ends, table, workers).transpose(1, 0, 2)
         return np.maximum(low, self.target.floor), high
 
-    def by_chunks(self, job: Callable[[Typed], np.ndarray], table: Typed, workers: int) -> np.ndarray:
-        """Return a job's results for all the rows, of which only a few need be encoded at a time."""
-        step = max(_CHUNK_VALUES // self.encoder.width, 256)
-        chunks = [slice(start, start + step) for start in range(0, max(table.shape[0], 1), step)]
+    def by_chunks(self, job: Callable[[Typed], np.ndarray], table: Typed, workers: int, step: int = 0) -> np.ndarray:
+        """Return a job's results for all the rows, given by default as many at a time as are cheap to encode."""
+        step = step or max(_CHUNK_VALUES // self.encoder.width, 256)
+        if table.shape[0] <= step:
+            return job(table)
+        chunks = [slice(start, start + step) for start in range(0, table.shape[0], step)]
         return np.concatenate(map_on_threads(lambda rows: job(table.take(rows)), chunks, workers))
 
-    def _blend(self, members: list[Member], encoded: Any) -> np.ndarray:
-        logits = np.zeros((encoded.shape[0], self.target.outputs))
-        for member in members:
-            if member.weight:
-                logits += member.weight * member.logits(encoded).astype(np.float64)
-        return logits
+    def _blend(self, folds: list[list[Voter]], logits: np.ndarray) -> np.ndarray:
+        """Combine the outputs of the folds' `_voters`.
+
+        Within a fold, outputs are blended as they were calibrated. Between folds it is the probabilities that are
+        averaged, so that no one fold's overconfidence carries the rest.
+        """
+        by_voter = dict(zip(_voters(folds), logits, strict=True))
+        blended = np.zeros((len(folds), *logits.shape[1:]))
+        for total, fold in zip(blended, folds, strict=True):
+            for voter in _voters([fold]):
+                total += voter.weight * by_voter[voter]
+        predictions = self.target.predictions(blended.reshape(-1, blended.shape[-1]))
+        return predictions.reshape(len(folds), -1, predictions.shape[-1]).sum(axis=0) / len(folds)
+
+
+def _voters(folds: list[list[Voter]]) -> list[Voter]:
+    """Return once each voter that has a say."""
+    return list(dict.fromkeys(voter for fold in folds for voter in fold if voter.weight))

@@ -8,10 +8,12 @@ import numpy as np
 
 from downslope import schedules
 from downslope.estimators.ensemble.member import Member
+from downslope.estimators.ensemble.trees import Trees
 from downslope.estimators.inputs import Columns
 from downslope.estimators.model import Model, Review
 from downslope.estimators.review.intervals import Spread
 from downslope.network import Network
+from downslope.network.forest import Forest
 from downslope.rules import RULES
 from downslope.settings import Count, NonNegative, Whole, plain, require
 from downslope.stepping.saving import describe
@@ -39,6 +41,7 @@ def write_model(path: StrPath, model: Model, arguments: dict[str, Any]) -> None:
         "encoder": model.encoder.to_dict(),
         "target": _target_to_dict(model.target),
         "members": [_member_to_dict(member) for member in model.members],
+        "trees": model.trees and _trees_to_dict(model.trees),
         "seed": model.seed,
         "extents": model.extents and vars(model.extents) | {"levels": list(model.extents.levels.items())},
         "target_name": model.target_name,
@@ -60,7 +63,8 @@ def read_model(path: StrPath) -> tuple[Model, dict[str, Any]]:
         encoder, target = Encoder.from_dict(content["encoder"]), _target_from_dict(content["target"])
         extents = content["extents"] and Extents(**content["extents"] | {"levels": dict(content["extents"]["levels"])})
         review = _review_from_dict(content["review"])
-        model = Model(columns, encoder, target, content["seed"], extents, content["target_name"], members, review)
+        trees, name = content.get("trees") and _trees_from_dict(content["trees"]), content["target_name"]
+        model = Model(columns, encoder, target, content["seed"], extents, name, members, review, trees)
         _check_agreement(model)
         return model, {name: _revived(value) for name, value in content["arguments"].items()}
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
@@ -93,8 +97,12 @@ def _check_agreement(model: Model) -> None:
         raise ValueError("its trend does not fit its columns")
     if model.review.importances is not None and model.review.importances.shape != (model.columns.count,):
         raise ValueError("its importances do not fit its columns")
-    if not any(member.weight for member in model.members):
+    if not (model.members and (model.trees or any(member.weight for member in model.members))):
         raise ValueError("it has no networks")
+    if trees := model.trees:
+        sizes = (*trees.network.sizes, len(trees.forest.start))
+        if sizes != (width, trees.forest.inputs, model.target.outputs) or not model.encoder.dense:
+            raise ValueError("its trees do not fit its encoder or its target")
     for member in model.members:
         scale, network = member.scale, member.network
         if scale is not None and (scale.shape != (width,) or not np.isfinite(scale).all()):
@@ -116,6 +124,15 @@ def _member_from_dict(content: dict[str, Any]) -> Member:
     require(NonNegative, weight=member.weight)
     require(Whole, fold=member.fold, epochs=member.epochs)
     return member
+
+
+def _trees_to_dict(trees: Trees) -> dict[str, Any]:
+    return {"network": trees.network.state_dict(training=False), "forest": vars(trees.forest), "weight": trees.weight}
+
+
+def _trees_from_dict(content: dict[str, Any]) -> Trees:
+    require(NonNegative, weight=content["weight"])
+    return Trees(Network.from_state_dict(content["network"]), Forest(**content["forest"]), content["weight"])
 
 
 def _review_to_dict(review: Review) -> dict[str, Any]:

@@ -71,6 +71,7 @@ class Parameters(BaseEstimator):
     scoring: Annotated[Any, either(instance("a scorer's name", str), _FUNCTION)] = "loss"
     dropout: Annotated[float | str, either(_AUTO, Fraction)] = "auto"
     n_networks: Annotated[int | str, either(_AUTO, Count)] = "auto"
+    trees: Annotated[bool, SWITCH] = True
     preprocessing: Annotated[Any, one_of("bins", "scale", "none")] = "bins"
     n_jobs: Annotated[int | None, _THREADS] = None
 

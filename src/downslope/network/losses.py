@@ -63,3 +63,13 @@ def loss_and_errors(
             loss = loss + (z[j] - y[j]) * (z[j] - y[j])
             errors[j] = 2 * (z[j] - y[j]) * scale
     return loss / outputs
+
+
+@compiled
+def curvature(kind: int, prediction: Lanes, y: Lanes) -> Lanes:
+    """Return how fast a prediction changes with its logit. For a rate far too low it is more, to keep steps short."""
+    if kind == _SQUARED:
+        return 0 * y + 1
+    if kind == _POISSON:
+        return (prediction + maximum(prediction, y)) / 2
+    return prediction * (1 - prediction)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -63,12 +62,11 @@ def recipes_for(
 ) -> dict[str, Recipe]:
     """Return recipes for so many training rows that fail in different ways, so that a blend suits most tables.
 
-    "main" is wider for more rows, and takes most of the time. "sharp" attends to the few columns that matter most,
-    and to their bins, much as trees do. "linear" is hard to beat on small and noisy tables.
-    A `rule` is for all of them, and `hidden` for all but the last.
+    "main" is wider for more rows, and takes most of the time. "linear" is hard to beat on small and noisy tables.
+    A `rule` is for both, and `hidden` for the first.
     """
-    brief = partial(Recipe, epochs=_epochs(14, rows), batch_size=_batch_size(rows, 1.5))
-    linear = brief((), rule or ADAMW.replace(lr=0.03, weight_decay=0.3), focus=0.25, ramps=0.3)
+    linear_rule = rule or ADAMW.replace(lr=0.03, weight_decay=0.3)
+    linear = Recipe((), linear_rule, _epochs(14, rows), _batch_size(rows, 1.5), focus=0.25, ramps=0.3)
     if inputs > _WIDE:
         hidden = (64 if inputs < 10 * _WIDE else 32,) if hidden is None else hidden
         rule = rule or ADAMW.replace(weight_decay=0.1)
@@ -77,11 +75,8 @@ def recipes_for(
     # Muon needs large batches to be affordable, which leaves a small table too few updates.
     usual = ADAMW.replace(lr=0.015, weight_decay=0.4) if rows < _SMALL else MUON
     width = 64 if rows < _SMALL else 32 * min(round(0.4 * rows**0.25), 5)
-    return {
-        "main": _main_recipe(rows, [inputs, *((width, width) if hidden is None else hidden), outputs], rule or usual),
-        "sharp": brief((64, 64) if hidden is None else hidden, rule or ADAMW, dropout=0.1, focus=0.7, ramps=1.5),
-        "linear": linear,
-    }
+    hidden = (width, width) if hidden is None else hidden
+    return {"main": _main_recipe(rows, [inputs, *hidden, outputs], rule or usual), "linear": linear}
 
 
 def _main_recipe(rows: int, sizes: list[int], rule: Rule) -> Recipe:

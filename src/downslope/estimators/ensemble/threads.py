@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from joblib import effective_n_jobs
@@ -29,7 +29,15 @@ def map_on_threads(
         return [job(item) for item in items]
     with ThreadPoolExecutor(workers) as pool:
         try:
-            return list(pool.map(job, items))
+            return [_result(future) for future in [pool.submit(job, item) for item in items]]
         finally:
             if stop:
                 stop.set()
+            pool.shutdown(cancel_futures=True)
+
+
+def _result(future: Future[Result]) -> Result:
+    """Wait in short spells: a Ctrl-C that comes just as a wait begins is not noticed until it ends."""
+    while not wait([future], timeout=0.1).done:
+        pass
+    return future.result()

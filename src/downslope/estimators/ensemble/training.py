@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,9 +12,11 @@ from downslope.estimators.ensemble.blending import blend
 from downslope.estimators.ensemble.member import Member, Scorer
 from downslope.estimators.ensemble.recipes import Recipe, scout_for
 from downslope.estimators.ensemble.relevance import emphasis, relevance
-from downslope.estimators.ensemble.rows import Division, Fold
+from downslope.estimators.ensemble.rows import Division, Fold, Rows
+from downslope.estimators.ensemble.shortcut import Voter
 from downslope.estimators.ensemble.solvers import Oversight, starting_network
 from downslope.estimators.ensemble.threads import map_on_threads
+from downslope.estimators.ensemble.trees import Nursery, Trees
 from downslope.estimators.model import Model
 from downslope.network import History
 
@@ -26,11 +28,13 @@ class Training:
     Attributes:
         model: Its members are continued, and new ones are added as they are made, so an interrupt loses none.
         division: Of encoded rows.
+        trees: Whether boosted trees join the blend. They are grown afresh each time.
     """
 
     model: Model
     recipes: dict[str, Recipe]
     division: Division
+    trees: bool
     scorer: Scorer | None = None
     verbose: int = 0
 
@@ -38,22 +42,36 @@ class Training:
     def adapts(self) -> bool:
         return self.recipes["main"].adapts
 
-    def run(self, workers: int) -> None:
-        """Train the folds on threads. The result does not depend on how many."""
-        folds, stop = self.division.folds, threading.Event()
+    def run(self, workers: int) -> list[list[Voter]]:
+        """Train the folds on threads, and return what each trained. The result does not depend on how many."""
+        model, folds, stop = self.model, self.division.folds, threading.Event()
         train_fold = partial(self._train_fold, oversight=Oversight(max(1, workers // folds), stop))
         try:
-            logits = map_on_threads(train_fold, range(folds), workers, stop)
+            voters, logits = zip(*map_on_threads(train_fold, range(folds), workers, stop), strict=True)
         except BaseException:
-            self.model.members[:] = [member for member in self.model.members if member.has_learned or member.weight]
+            model.members[:] = [member for member in model.members if member.has_learned or member.weight]
             raise
         finally:
             self._put_in_order()
         if self.adapts and self.division.validates:
-            weights = blend(np.concatenate(logits, axis=1), self.division.truth(), self.model.target.loss)
-            by_recipe = dict(zip(self.recipes, weights.tolist(), strict=True))
-            for member in self.model.members:
-                member.weight = by_recipe[member.recipe]
+            weights = blend(np.concatenate(logits, axis=1), self.division.truth(), model.target.loss).tolist()
+            model.trees = self._last_trees([fold[-1] for fold in voters], weights[-1]) if self.trees else None
+            for fold in voters:
+                for voter, weight in zip(fold, weights, strict=True):
+                    voter.weight = weight
+        return list(voters)
+
+    def _last_trees(self, earlier: list[Trees], weight: float) -> Trees | None:
+        if not weight:
+            return None
+        rows, mains = self.division.rows, [fold[0] for fold in self.model.folds()]
+        nursery = self._nursery(rows, np.arange(len(rows.y)), mains)
+        return replace(nursery.as_far_as(earlier, self._seed(len(earlier), 0)), weight=weight)
+
+    def _nursery(self, rows: Rows, chosen: np.ndarray, mains: list[Member]) -> Nursery:
+        encoder = self.model.encoder
+        scales = [np.ones(encoder.width) if main.scale is None else main.scale for main in mains]
+        return Nursery(rows, chosen, encoder, self.model.target, np.mean(scales, axis=0))
 
     def _put_in_order(self) -> None:
         """Sort the members, and weigh them alike unless every fold has been weighed before."""
@@ -64,27 +82,31 @@ class Training:
             for member in members:
                 member.weight = 1 / sizes[member.fold]
 
-    def _train_fold(self, number: int, oversight: Oversight) -> list[np.ndarray]:
-        """Return each recipe's outputs on the fold's validation rows."""
+    def _train_fold(self, number: int, oversight: Oversight) -> tuple[list[Voter], list[np.ndarray]]:
+        """Return the fold's networks and any trees, and the outputs of each on its validation rows."""
         fold = self.division.fold(number)
         members = {member.recipe: member for member in self.model.members if member.fold == number}
         scores = None if members else self._scout(fold, number, oversight)
-        logits = []
+        voters: list[Voter] = []
         for index, (name, recipe) in enumerate(self.recipes.items(), 1):
             seed = self._seed(number, index)
             if (member := members.get(name)) is None:
-                member = self._new_member(name, recipe, fold, number, scores, seed)
+                member = members[name] = self._new_member(name, recipe, fold, number, scores, seed)
                 self.model.members.append(member)
             shown = self.verbose and (number, index) == (0, 1)
             member.fit(recipe, fold, seed, self.scorer, oversight._replace(report=_print_epoch) if shown else oversight)
+            voters.append(member)
             if oversight.stop.is_set():
-                break
+                return voters, []
             if self.verbose:
                 best = f", validation loss {min(member.validation_loss):.5g}" if member.validation_loss else ""
                 _print(f"Fold {number + 1} of {self.division.folds}, {name} network: {member.epochs} epochs{best}")
-            if fold.validation:
-                logits.append(member.logits(fold.validation.X))
-        return logits
+        if not fold.validation:
+            return voters, []
+        if self.trees:
+            nursery = self._nursery(fold.rows, fold.training, [members["main"]])
+            voters.append(nursery.until_stalled(fold.validation, self._seed(number, len(voters) + 1), oversight.stop))
+        return voters, [voter.logits(fold.validation.X) for voter in voters]
 
     def _scout(self, fold: Fold, number: int, oversight: Oversight) -> np.ndarray | None:
         """Return each input's relevance. Validation rows play no part, or they would flatter the result."""

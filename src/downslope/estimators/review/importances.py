@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from downslope.estimators.ensemble.member import Member
 from downslope.estimators.ensemble.rows import Rows
+from downslope.estimators.ensemble.shortcut import Voter
 from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.estimators.model import Model
 
@@ -20,7 +20,7 @@ _BATCH_VALUES = 2**20
 class Sitting(NamedTuple):
     """Encoded rows with their true labels or values, and the folds that did not train on them."""
 
-    folds: list[list[Member]]
+    folds: list[list[Voter]]
     rows: Rows
 
     def estimates(self, model: Model) -> np.ndarray:
@@ -82,8 +82,8 @@ def _candidates(model: Model, sitting: Sitting) -> np.ndarray:
         return np.arange(count)
     squares = np.ravel((X * X).sum(axis=0))
     pull = np.zeros(len(origins))
-    for member in sitting.folds[0]:
+    for member in model.folds()[0]:
         scale = np.ones(len(origins)) if member.scale is None else member.scale
         used, layer = np.flatnonzero(scale), np.square(member.network.weights[0]).sum(axis=1)
-        pull[used] += member.weight * scale[used] ** 2 * layer / (layer.sum() or 1)
+        pull[used] += scale[used] ** 2 * layer / (layer.sum() or 1)
     return np.argsort(-np.bincount(origins, pull * squares), kind="stable")[:_MOST_COLUMNS]

@@ -6,17 +6,18 @@ import numpy as np
 from scipy import sparse
 
 from downslope.estimators.ensemble.rows import Division, Rows, given_weights
+from downslope.estimators.ensemble.shortcut import Voter
 from downslope.estimators.model import Model, Review
 from downslope.estimators.review.importances import Sitting, importances
 from downslope.estimators.review.intervals import Spread
 from downslope.tables.task.targets import Values
 
 
-def review(model: Model, division: Division, workers: int) -> Review:
+def review(model: Model, folds: list[list[Voter]], division: Division, workers: int) -> Review:
     """Score a model on the encoded rows that each fold validated on, and learn from its errors there."""
     if not division.validates:
         return Review()
-    target, sittings = model.target, _sittings(model, division)
+    target, sittings = model.target, _sittings(model, folds, division)
     rows = Rows(*map(_joined, zip(*(sitting.rows for sitting in sittings), strict=True)))
     estimates = _joined([sitting.estimates(model) for sitting in sittings])
     training = _as_given(division.rows, model)
@@ -30,9 +31,8 @@ def review(model: Model, division: Division, workers: int) -> Review:
     )
 
 
-def _sittings(model: Model, division: Division) -> list[Sitting]:
+def _sittings(model: Model, folds: list[list[Voter]], division: Division) -> list[Sitting]:
     """Pair each validation row, once, with the folds that did not train on it."""
-    folds = model.folds()
     if division.validation:
         return [Sitting(folds, _as_given(division.validation, model))]
     sittings, taken = [], np.zeros(len(division.rows.y), bool)

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
+
+Order = Literal["C", "F"]
 
 # Scaled values approach this bound smoothly, however wild they are.
 _BOUND = 3.0
 # A ramp is lower than the value beside it, so that a network tries the smooth explanation first.
-_RAMP_HEIGHT = 0.5
+RAMP_HEIGHT = 0.5
 _LARGEST = 1e18  # its square fits in float32
 
 
@@ -69,7 +71,7 @@ class Numbers:
                 center[j], scale[j] = _center_and_scale(known)
                 varied[j] = known[0] < known[-1]
                 edges = _bin_edges(_standardise(known, center[j], scale[j]), bins)
-                ramps.append(np.array([np.full(len(edges) - 1, j), edges[:-1], _RAMP_HEIGHT / np.diff(edges)]))
+                ramps.append(np.array([np.full(len(edges) - 1, j), edges[:-1], RAMP_HEIGHT / np.diff(edges)]))
         ramp_columns, starts, slopes = np.hstack(ramps)
         gap_columns = np.flatnonzero(gaps.any(axis=0))
         means = np.zeros(columns + len(starts) + len(gap_columns), np.float32)
@@ -125,18 +127,27 @@ class Numbers:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Return the float32 outputs for a matrix of values."""
-        z = _standardise(values.clip(*self.limits), self.center, self.scale)
-        gaps = np.isnan(z)
-        z[gaps] = 0
+        if not self.squashed and not len(self.gap_columns) and np.abs(z := _single(values)).max(initial=0) < _LARGEST:
+            return z
+        z, gaps = self.standardised(values)
         ramps = z.take(self.ramp_columns, axis=1)
         ramps -= self.ramp_starts
         ramps *= self.ramp_slopes
-        ramps.clip(0, _RAMP_HEIGHT, out=ramps)
-        if self.squashed:
-            z /= np.sqrt(1 + np.square(z / _BOUND))
-        outputs = np.concatenate([z, ramps, gaps[:, self.gap_columns]], axis=1)
+        ramps.clip(0, RAMP_HEIGHT, out=ramps)
+        outputs = np.concatenate([self.bounded(z), ramps, gaps[:, self.gap_columns]], axis=1)
         outputs -= self.means
         return outputs
+
+    def standardised(self, values: np.ndarray, order: Order = "C") -> tuple[np.ndarray, np.ndarray]:
+        """Return scaled values, with zeros for gaps, and where those are."""
+        z = _standardise(np.minimum(np.maximum(values, self.limits[0]), self.limits[1]), self.center, self.scale, order)
+        gaps = np.isnan(z)
+        z[gaps] = 0
+        return z, gaps
+
+    def bounded(self, z: np.ndarray) -> np.ndarray:
+        """Return scaled values as a network reads them."""
+        return z / np.sqrt(1 + np.square(z / _BOUND)) if self.squashed else z
 
 
 def no_limits(columns: int) -> np.ndarray:
@@ -144,9 +155,15 @@ def no_limits(columns: int) -> np.ndarray:
     return np.tile([[-np.inf], [np.inf]], columns)
 
 
-def _standardise(values: np.ndarray, center: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _standardise(values: np.ndarray, center: np.ndarray, scale: np.ndarray, order: Order = "C") -> np.ndarray:
     with np.errstate(over="ignore"):
-        return ((values - center) / scale).clip(-_LARGEST, _LARGEST).astype(np.float32, order="C")
+        z = _single((values - center) / scale, order)
+    return z.clip(-_LARGEST, _LARGEST, out=z)
+
+
+def _single(values: np.ndarray, order: Order = "C") -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32, order=order)
 
 
 def _center_and_scale(ordered: np.ndarray) -> tuple[float, float]:
