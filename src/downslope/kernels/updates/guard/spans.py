@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 from llvmlite import ir
@@ -9,15 +10,17 @@ from numba import types
 
 from downslope.kernels.runtime import vector_ir
 from downslope.kernels.runtime.compiling import compiled, machine_code
-from downslope.kernels.runtime.host import REGISTER_BYTES
 from downslope.kernels.runtime.pointers import Pointer, address_of, copy_bytes, returning, struct
 from downslope.kernels.runtime.threads import portion
-from downslope.kernels.runtime.vector_ir import DOUBLE, INT, Value
+from downslope.kernels.runtime.vector_ir import DOUBLE, INT, LINE, Value
 from downslope.kernels.updates.guard.ranges import Range, widen
 from downslope.kernels.updates.job import Update, share_out
 
 # Which arrays a pass is over.
 WEIGHTS_ONLY, SLOTS_ONLY, EVERYTHING = 1, 2, 3
+
+_ORDERS = ("umax", "smax")
+_STREAMS = 4  # stretches of an array that are read side by side, since one alone does not keep memory busy
 
 
 @struct
@@ -118,21 +121,15 @@ def _range_finder(real: ir.Type) -> Value:
 
     def emit(b: ir.IRBuilder, address: Value, start: Value, stop: Value) -> Value:
         words = b.inttoptr(address, word.as_pointer())
-        most = dict.fromkeys(("umax", "smax"), word(0))
-        for count in (4 * REGISTER_BYTES // vector_ir.size_of(real), 1):
-            kind = ir.VectorType(word, count)
-
-            def take(i: Value, *so_far: Value, count: int = count) -> list[Value]:
-                x = vector_ir.load(b, b.gep(words, [i]), count)
-                return [_larger(b, name, x, kept) for name, kept in zip(most, so_far, strict=True)]
-
-            end = b.sub(stop, b.urem(b.sub(stop, start), INT(count)))
-            vectors = vector_ir.loop(
-                b, start, end, INT(count), take, [vector_ir.splat(b, x, count) for x in most.values()]
-            )
-            for name, vector in zip(list(most), vectors, strict=True):
-                most[name] = vector_ir.call(b, f"llvm.vector.reduce.{name}.v{count}{kind.element}", word, vector)
-            start = end
+        most = dict.fromkeys(_ORDERS, word(0))
+        for streams, count in ((_STREAMS, LINE // vector_ir.size_of(real)), (1, 1)):
+            length = b.mul(b.udiv(b.sub(stop, start), INT(streams * count)), INT(count))
+            sources = [b.gep(words, [b.add(start, b.mul(length, INT(stream)))]) for stream in range(streams)]
+            initial = [vector_ir.splat(b, x, count) for x in most.values()]
+            vectors = vector_ir.loop(b, INT(0), length, INT(count), partial(_take_in, b, sources), initial)
+            for name, vector in zip(_ORDERS, vectors, strict=True):
+                most[name] = vector_ir.call(b, f"llvm.vector.reduce.{name}.v{count}{word}", word, vector)
+            start = b.add(start, b.mul(length, INT(streams)))
         lowest = b.select(b.icmp_signed("<", most["umax"], word(0)), most["umax"], word(0))
         ends = ir.Constant(ir.ArrayType(DOUBLE, 2), ir.Undefined)
         for position, end in enumerate((lowest, most["smax"])):
@@ -140,6 +137,11 @@ def _range_finder(real: ir.Type) -> Value:
         return ends
 
     return returning(types.UniTuple(types.float64, 2))(emit)
+
+
+def _take_in(b: ir.IRBuilder, sources: list[Value], i: Value, *so_far: Value) -> list[Value]:
+    vectors = [vector_ir.load(b, b.gep(source, [i]), so_far[0].type.count) for source in sources]
+    return [reduce(partial(_larger, b, name), [*vectors, kept]) for name, kept in zip(_ORDERS, so_far, strict=True)]
 
 
 def _larger(b: ir.IRBuilder, name: str, x: Value, y: Value) -> Value:
