@@ -57,3 +57,19 @@ def test_singles_are_rounded_as_numpy_does(lanes):
     edges = np.float32([65519.996, 65520, -65520, 2**-25])
     singles = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), anything, edges])
     np.testing.assert_array_equal(converted(singles, np.float16, lanes), singles.astype(np.float16))
+
+
+def test_rules_step_half_precision_weights(run_python):
+    """Only the rules' own code is made for that processor, since the cached kernels never see a float16."""
+    script = """
+        import llvmlite.binding as llvm, torch, downslope.torch
+        from downslope.kernels.runtime import host
+        host.target_machine = lambda: llvm.Target.from_triple(host.TRIPLE).create_target_machine("generic", jit=True)
+        assert not host.converts_halves()
+        for kind in (downslope.torch.SGD, downslope.torch.LAMB):
+            p = torch.ones(7, 9, dtype=torch.float16)
+            p.grad = torch.ones_like(p)
+            kind([p], lr=0.5, weight_decay=0).step()
+            print(*p.unique().tolist())
+    """
+    assert run_python(script).stdout.split() == ["0.5", "0.5"]
