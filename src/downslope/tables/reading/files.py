@@ -14,7 +14,6 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow.parquet import ParquetFile
 from python_calamine import CalamineError
 
 from downslope.tables.cells.series import as_frame
@@ -77,6 +76,8 @@ def _read_to_limit(stream: io.BufferedIOBase) -> bytes:
 
 
 def _read_parquet(data: bytes) -> pd.DataFrame:
+    from pyarrow.parquet import ParquetFile  # slow to import
+
     file = ParquetFile(pa.BufferReader(data), coerce_int96_timestamp_unit="us")  # nanoseconds end in 2262
     check_width(file.metadata.num_columns)
     groups = map(file.metadata.row_group, range(file.num_row_groups))

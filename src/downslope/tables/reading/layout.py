@@ -18,7 +18,6 @@ from downslope.tables.schema.schema import Schema
 from downslope.tables.wording import counted, listed, shorten
 
 _SAMPLE_ROWS = 200
-_MOST_SECTIONS = 1000
 _KEEP_ALL = Fix("To keep every row", "footer", 0)
 
 
@@ -123,7 +122,7 @@ class Layout:
         self._leave_out(rows[end:], "totals or remarks at the end", _KEEP_ALL)
         first = min(row.index(next(filter(None, row))) for row in tail.rows)
         lone = self._where(rows[: end - 1], _is_blank, first + 1)
-        if not self._trained and 0 < len(lone) <= min(end / 3, _MOST_SECTIONS):
+        if not self._trained and 0 < len(lone) <= min(end / 3, 5 * _SAMPLE_ROWS):
             heads_all = lone[0] == rows[0] and len(lone) > 1
             titles = map(tail.is_remark, self._sample(lone).rows, apart[np.searchsorted(rows, lone)] | heads_all)
             self._leave_out(lone[list(titles)], "section titles", _KEEP_ALL)
