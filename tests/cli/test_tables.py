@@ -75,3 +75,14 @@ def test_predictions_sent_to_appended_standard_output_follow_its_content_alone()
         subprocess.run(command, stdout=file, stderr=subprocess.DEVNULL, check=True)
     lines = Path("all.csv").read_text().splitlines()
     assert lines[:2] == ["earlier", '"prediction"'] and len(lines) == 122
+
+
+def test_predict_does_without_scikit_learn(run_python):
+    pd.DataFrame({"z": Z, "y": Z > 0}).to_csv("table.csv", index=False)
+    run("train table.csv --target y --out model.npz")
+    run_python("""
+        import sys
+        from downslope.cli import main
+        main("predict model.npz table.csv --out out.csv".split(), standalone_mode=False)
+        assert "sklearn" not in sys.modules
+    """)

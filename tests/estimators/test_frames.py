@@ -60,3 +60,10 @@ def test_columns_go_by_name_in_every_kind_of_frame(trained_on):
     expected = model.predict(pd.DataFrame(columns))
     for frame in (pd.DataFrame, pl.DataFrame, pa.table):
         np.testing.assert_array_equal(model.predict(frame(dict(reversed(columns.items())))), expected)
+
+
+def test_a_row_alone_is_predicted_as_among_many():
+    X = pd.DataFrame({"z": np.where(Z > 1, np.nan, Z), "ok": Z > 0, "day": pd.date_range("2024", periods=N, tz="CET")})
+    X["shop"] = np.resize([" North", "South", None, "007"], N)
+    model = fit(X, Z)
+    np.testing.assert_allclose([model.predict(X[i : i + 1])[0] for i in range(12)], model.predict(X[:12]), atol=1e-5)

@@ -50,27 +50,30 @@ def command(
     The output has a row for each row, in order, with the column `prediction` and each class's probability.
     """
     check_output(out, model, table)
-    from downslope.estimators import load
     from downslope.estimators.answers import Answers, check_request, target_column
+    from downslope.estimators.model_file import read_model
     from downslope.tables import Schema, TableWarning, find_column, read_for, write_predictions
     from downslope.tables.encoding.typed import Typed
+    from downslope.tables.task.targets import Classes
 
-    estimator = load(model)
-    fitted = estimator.model_
+    fitted, _ = read_model(model)
     check_request(fitted, interval, threshold)
-    schema = estimator.schema_ or Schema.of_array(estimator.n_features_in_)
+    schema = fitted.columns.schema or Schema.of_array(fitted.columns.count)
     frame, carried, notes = read_for(schema, table, carry, **corrections)
     truth = target_column(fitted, frame) if target is None else find_column(frame.columns, target)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", TableWarning)
-        inputs = schema.apply(frame) if estimator.schema_ else _as_array(schema, frame, truth)
+        inputs = schema.apply(frame) if fitted.columns.schema else _as_array(schema, frame, truth)
         rows = Typed.of(inputs)
         answers = Answers.of(fitted, rows, interval, threshold)
     write_predictions(out, answers.columns(), carried)
 
     show_notes([*notes, *(warning.message for warning in caught), *_strangers(fitted, schema, rows)], stderr=True)
     if threshold is not None and answers.decisions.ndim == 1:
-        console().print(f"Predicted {estimator.classes_.tolist()[1]!r} where its probability is at least {threshold}.")
+        assert isinstance(fitted.target, Classes)
+        console().print(
+            f"Predicted {fitted.target.classes.tolist()[1]!r} where its probability is at least {threshold}."
+        )
     if truth is not None:
         _show_scores(answers, frame, truth)
     console().print(f"Wrote {len(frame):,} {'prediction' if len(frame) == 1 else 'predictions'} to {out}.")

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 
+from downslope.estimators.columns import Columns
 from downslope.estimators.ensemble.contest import best_target
 from downslope.estimators.ensemble.recipes import Recipe
 from downslope.estimators.ensemble.rows import FEWEST_TO_HOLD_OUT, Division, Rows, copies, hold_out, without_weightless
@@ -15,7 +16,7 @@ from downslope.estimators.ensemble.training import Training
 from downslope.estimators.ensemble.trees import suits_trees
 from downslope.estimators.fitted import Fitted
 from downslope.estimators.growing import grown, with_filled, without_trees
-from downslope.estimators.inputs import Columns, checked_weights
+from downslope.estimators.inputs import checked_weights
 from downslope.estimators.model import Model, Review
 from downslope.estimators.model_file import write_model
 from downslope.estimators.parameters import Parameters

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from downslope.estimators.inputs import Columns
+from downslope.estimators.columns import Columns
 from downslope.estimators.model import Model
 from downslope.tables import Schema, as_frame
 from downslope.tables.encoding.typed import Typed

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from downslope.estimators.columns import Columns
 from downslope.estimators.ensemble.member import Member
 from downslope.estimators.ensemble.shortcut import Shortcut, Voter, has_shortcut
 from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.estimators.ensemble.trees import Trees
-from downslope.estimators.inputs import Columns
 from downslope.estimators.review.intervals import Spread
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.extents import Extents

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from downslope import schedules
+from downslope.estimators.columns import Columns
 from downslope.estimators.ensemble.member import Member
 from downslope.estimators.ensemble.trees import Trees
-from downslope.estimators.inputs import Columns
 from downslope.estimators.model import Model, Review
 from downslope.estimators.review.intervals import Spread
 from downslope.network import Network

@@ -13,7 +13,6 @@ from downslope.tables.wording import listed
 KINDS = ("number", "category", "date")
 MARKS = (".", ",")
 ORDERS = ("dmy", "mdy", "ymd")
-_KEY = "downslope.origin"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,12 +130,12 @@ class Origin:
 
     @classmethod
     def of(cls, frame: pd.DataFrame) -> Self:
-        content = json.loads(frame.attrs.get(_KEY, "{}"))
+        content = json.loads(frame.attrs.get("downslope.origin", "{}"))
         spellings = {name: Spelling(**item) for name, item in content.pop("spellings", {}).items()}
         return cls(spellings, **content)
 
     def attach(self, frame: pd.DataFrame) -> None:
-        frame.attrs[_KEY] = json.dumps(self, default=vars)
+        frame.attrs["downslope.origin"] = json.dumps(self, default=vars)
 
     def spelling(self, name: object) -> Spelling:
         return self.spellings.get(str(name)) or Spelling()

@@ -1,7 +1,7 @@
 """How far to trust each kind of model, judged on rows that it did not train on."""
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import expit, log_softmax, xlogy
 
 from downslope.estimators.ensemble.rows import Rows
@@ -27,7 +27,7 @@ def blend(logits: np.ndarray, held_out: Rows, loss: str) -> np.ndarray:
 
     # TNC calls no BLAS, whose threads would go on spinning beside the next fit.
     alike = np.full(kinds, 1 / kinds)
-    weights = minimize(objective, alike, jac=True, bounds=[(0, None)] * kinds, method="TNC").x
+    weights = scipy.optimize.minimize(objective, alike, jac=True, bounds=[(0, None)] * kinds, method="TNC").x
     if not weights.any():
         return alike * _LEAST_SHARE
     # So small a share is within the noise, and would cost as much time in predicting as a large one.

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_consistent_length, column_or_1d
 
 from downslope.tables.encoding.typed import Typed
 from downslope.tables.task.duplicates import related_rows
@@ -129,6 +128,8 @@ def copies(X: Any) -> np.ndarray:
 def without_weightless(rows: Rows, groups: Any) -> tuple[Rows, np.ndarray | None]:
     """Leave out the rows of weight zero, and their groups, so that they shape neither the encoding nor the folds."""
     if groups is not None:
+        from sklearn.utils import check_consistent_length, column_or_1d  # slow to import, and only for training
+
         groups = column_or_1d(groups, input_name="groups")
         check_consistent_length(rows.y, groups)
     if rows.weight is None or rows.weight.all():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from downslope.estimators.ensemble.recipes import ADAMW, Recipe, decay_groups
 from downslope.estimators.ensemble.rows import Fold
@@ -100,7 +100,9 @@ def train_by_lbfgs(
 
     start, options = best.astype(np.float64), {"maxiter": recipe.epochs, "gtol": recipe.tol}
     try:
-        minimize(objective, start, jac=True, method="L-BFGS-B", callback=after_iteration, options=options)
+        scipy.optimize.minimize(
+            objective, start, jac=True, method="L-BFGS-B", callback=after_iteration, options=options
+        )
     finally:
         network.parameters[:] = best
     return history

@@ -47,8 +47,8 @@ def floats(series: pd.Series) -> np.ndarray:
 
 
 def whole_if_possible(values: Any) -> Any:
-    whole = ((np.abs(values) < EXACT) & (values == np.trunc(values))).all()
-    return values.astype(np.int64) if whole else values
+    whole = (np.abs(values) < EXACT) & (values == np.trunc(values))
+    return values.astype(np.int64) if whole.all() else values
 
 
 def as_text(series: pd.Series) -> pd.Series:

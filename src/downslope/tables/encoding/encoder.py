@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import MaxAbsScaler
 
 from downslope.tables.encoding.categories import MOST_LEVELS, Categories
 from downslope.tables.encoding.numbers import Numbers
@@ -63,6 +62,8 @@ class Encoder:
         rows, columns = table.shape
         self.dense, self.categories, self._dates, self._sparse_scale = None, {}, table.dates, None
         if stays_sparse(table):
+            from sklearn.preprocessing import MaxAbsScaler  # slow to import, and predicting has no need of it
+
             unscaled = self.numbers == "none"
             self._sparse_scale = np.ones(columns) if unscaled else MaxAbsScaler().fit(table.matrix).scale_
             return self

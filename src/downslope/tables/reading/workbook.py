@@ -18,7 +18,6 @@ from downslope.tables.reading.layout import Grid
 from downslope.tables.wording import listed
 
 _FILLED_CELL = re.compile(rb'c [^>]*?r="([A-Z]+)(\d+)"[^>/]*>\s*<(?!/)')
-_CELL_BYTES = 32
 _MOST_EMPTY_CELLS = 10**7
 
 
@@ -65,7 +64,7 @@ def _check_extent(name: str, xml: bytes) -> None:
             f"the sheet {name!r} reaches row {height:,} and column {letters.decode()} with only {len(cells):,} cells "
             f"filled, and the limit is {_MOST_EMPTY_CELLS:,} empty ones. Clear the cells that lie outside the table."
         )
-    check_size(_CELL_BYTES * width * height)
+    check_size(32 * width * height)  # the bytes of each cell
 
 
 def _spread(rows: list[list[Any]], first: tuple[int, int], last: tuple[int, int]) -> None:

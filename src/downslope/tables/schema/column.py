@@ -1,10 +1,8 @@
 """One column of a schema, which reads new cells as it read those in training."""
 
-import math
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -81,21 +79,6 @@ class Column:
             log.note("unit", f"The column {self.name!r} had {self.unit!r} in training, and has {now}.", self.name)
         return np.where(np.isin(values, self.stand_ins), np.nan, values) if self.stand_ins else values
 
-    def read_cell(self, cell: object, spelling: Spelling) -> np.ndarray | Labels | None:
-        """Return what `read` would of a lone cell, at a fraction of the cost, or None if it needs more care."""
-        cell = cell.item() if isinstance(cell, np.generic) else cell
-        if self.unit or spelling.unit or spelling.lost or spelling.as_thousands is not None:
-            return None
-        if self.kind == "category" and isinstance(cell, str):
-            return _lone_level(self, cell.strip())
-        if self.kind == "date":
-            return np.array([cell.asm8], "datetime64[us]") if isinstance(cell, pd.Timestamp) else None
-        if isinstance(cell, float) and math.isnan(cell):
-            return (np.array([-1]), []) if self.kind == "category" else np.array([cell])
-        if self.kind != "category" and isinstance(cell, int | float) and abs(cell) < EXACT:
-            return np.array([np.nan if cell in self.stand_ins else cell], np.float64)
-        return None
-
     def _times_or_booleans(self, series: pd.Series, log: Log) -> np.ndarray:
         cells = without(text_cells(series), {*GAPS_AMONG_NUMBERS, *self.gap_words})
         if self.clock:
@@ -113,20 +96,15 @@ class Column:
         if self.exact and kind_of(series) == "number":
             text = f"The column {self.name!r} holds numbers, which cannot tell {listed(self.exact)} apart."
             log.note("merged", text, self.name, fix=Fix("To read it as text", "kinds", {self.name: "category"}))
-        return self._levels(*factorize(series))
+        return self.levels(*factorize(series))
 
-    def _levels(self, codes: np.ndarray, labels: list[str]) -> Labels:
+    def levels(self, codes: np.ndarray, labels: list[str]) -> Labels:
         exact, gaps = set(self.exact), GAPS.union(GAPS_OR_LABELS, self.gap_words)
         levels, places = dict[str, int](), []
         for label, key in zip(labels, keys(labels, self.cased), strict=True):
             is_gap = label in gaps and key not in self.words and label not in exact
             places.append(-1 if is_gap else levels.setdefault(label if label in exact else key, len(levels)))
         return np.array([*places, -1])[codes], list(levels)
-
-
-@lru_cache(4096)
-def _lone_level(column: Column, label: str) -> Labels:
-    return column._levels(np.zeros(1, int), [label])
 
 
 def keys(labels: list[str], cased: bool) -> list[str]:

@@ -88,23 +88,13 @@ class Schema:
 
         Columns are matched by name, and others are ignored. A row comes out the same alone as among many.
         """
-        origin, notes = Origin.of(frame), log or Log()
+        origin, given, notes = Origin.of(frame), [series for _, series in frame.items()], log or Log()
         if origin.encoding and self.encoding not in (None, origin.encoding):
             text = f"The table was read as {origin.encoding}, and the training table as {self.encoding}."
             notes.note("encoding", text, fix=Fix("If its text is garbled", "encoding", self.encoding))
         if self.target is not None and origin.width == len(self.spans) - 1:
             check_target_is_absent(frame, self.spans, self.target, self.names, notes)
-        names = frame.columns.tolist()
-        positions = self.locate(names, origin.width)
-        if len(frame) == 1 and not notes.notes:  # taking each column out of a frame would cost more than predicting
-            row = frame.iloc[0].tolist()
-            lone = [
-                c.read_cell(row[j], origin.spelling(names[j])) for c, j in zip(self.columns, positions, strict=True)
-            ]
-            if len(read := [cell for cell in lone if cell is not None]) == len(lone):
-                return read
-        given = [series for _, series in frame.items()]
-        found = [given[position] for position in positions]
+        found = [given[position] for position in self.locate(frame.columns.tolist(), origin.width)]
         spellings = [origin.spelling(series.name) for series in found]
         cells = {column.name: plain(series) for column, series in zip(self.columns, found, strict=True)}
 

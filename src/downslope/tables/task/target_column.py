@@ -92,8 +92,7 @@ def _check(name: Hashable, target: Target) -> None:
     if not rows:
         raise ValueError(f"The target {name!r} has no values.")
     if distinct == 1:
-        only = listed(target.values.dropna()[:1].tolist())
-        raise ValueError(f"The target {name!r} is {only} in every row, so there is nothing to learn.")
+        raise ValueError(f"The target {name!r} is {target.values.dropna().iloc[0]} in every row: nothing to learn.")
     if target.task == "classification" and (distinct > MAX_CLASSES or distinct > max(20, 0.9 * rows)):
         text = f"The target {name!r} has {distinct:,} classes in {counted(rows, 'row')}."
         limit = f"The limit is {MAX_CLASSES:,}, and each needs several rows."

@@ -1,0 +1,66 @@
+"""The columns that `fit` and `predict` are given, as any kind of frame or as an array."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pandas as pd
+
+from downslope.estimators.lone_row import read_lone_row
+from downslope.tables import Log, Schema, as_frame, warn
+from downslope.tables.encoding.typed import Labels, Typed
+
+_NUMBERS = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a model was fitted on: how many, and if they were a frame's, their names and types."""
+
+    count: int
+    schema: Schema | None = None
+
+    @classmethod
+    def learn(cls, X: Any, estimator: object, keep_constant: bool = False) -> tuple[Self, Any]:
+        """Return the columns of training rows, and those rows ready for the encoder. Warn of all that is left out."""
+        X = as_frame(X)
+        if isinstance(X, pd.DataFrame):
+            log = Log()
+            schema = Schema.learn(X, log, keep_constant)
+            clean = schema.apply(X, log)
+            warn(dict.fromkeys(log.notes), stacklevel=3)
+            return cls(X.shape[1], schema), clean
+        X = _checked(X, estimator, **_NUMBERS)
+        return cls(X.shape[1]), X
+
+    def read(self, X: Any, estimator: object) -> Any:
+        """Return later rows ready for the encoder. A frame's columns go by name, and an array's by position."""
+        if self.schema is None:
+            X = _checked(X, estimator, **_NUMBERS)
+            self._check_count(X, estimator)
+            return X
+        X = as_frame(X)
+        if not isinstance(X, pd.DataFrame):
+            X = _checked(X, estimator, dtype=None, ensure_all_finite=False)
+            self._check_count(X, estimator)
+            X = pd.DataFrame(X, columns=list(self.schema.inputs))
+        return self.schema.apply(X)
+
+    def typed(self, X: Any, estimator: object) -> Typed:
+        """Return what `read` does as plain arrays, which for a few rows costs far less than building a frame."""
+        X = as_frame(X)
+        if self.schema is None or not isinstance(X, pd.DataFrame):
+            return Typed.of(self.read(X, estimator))
+        clean = read_lone_row(self.schema, X) or self.schema.read(X)
+        columns = [Labels(*column) if isinstance(column, tuple) else column for column in clean]
+        return Typed((len(X), len(columns)), columns=columns)
+
+    def _check_count(self, X: Any, estimator: object) -> None:
+        if X.shape[1] != self.count:
+            name = type(estimator).__name__
+            raise ValueError(f"X has {X.shape[1]} features, but {name} is expecting {self.count} features as input.")
+
+
+def _checked(X: Any, estimator: object, **rules: Any) -> Any:
+    from sklearn.utils import check_array  # slow to import, and a frame has no need of it
+
+    return check_array(X, estimator=estimator, input_name="X", **rules)
