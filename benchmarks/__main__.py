@@ -10,7 +10,7 @@ import sys
 commands = [[name] for name in ("optimizer", "training", "processes", "interfaces", "tables", "torch_step", "rules")]
 commands += [["torch_tensors"], ["minimize"], ["accuracy", "scale"]]
 for folder in sys.argv[1:2]:
-    commands += [["accuracy", part, folder] for part in ("peers", "ablation")]
+    commands += [["accuracy", part, folder] for part in ("peers", "ablation", "predict")]
     commands += [["verdicts", part, folder] for part in ("time", "errors")]
 
 for name, *arguments in commands:

@@ -88,8 +88,10 @@ def _main_recipe(rows: int, sizes: list[int], rule: Rule) -> Recipe:
         flop += rule.ns_steps * sum(2 * a * a * (a + 2 * b) for a, b in layers[:-1]) / batch_size
     # A small table spends its time on more folds instead, and has fewer ramps, which can each be higher.
     affordable, ramps = (3.5e6, 0.8) if rows < _SMALL else (13e6, 0.45)
-    epochs = _epochs(min(max(affordable / flop, 16), 64), rows)
-    return Recipe(tuple(sizes[1:-1]), rule, epochs, batch_size, dropout=0.03, focus=0.25, ramps=ramps)
+    usual = min(max(affordable / flop, 16), 64)
+    if rows >= _SMALL and sizes[-1] == 1:  # the trees make up the fine detail that more epochs would add
+        usual = max(0.6 * usual, 12)
+    return Recipe(tuple(sizes[1:-1]), rule, _epochs(usual, rows), batch_size, dropout=0.03, focus=0.25, ramps=ramps)
 
 
 def scout_for(rows: int) -> Recipe:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,7 +116,17 @@ class repeating(Settings):
     steps: Count
 
     def __call__(self, n: int) -> float:
-        return self.schedule(n % self.steps)
+        return self._rates(n % self.steps)
+
+    @cached_property
+    def _rates(self) -> Callable[[int], float]:
+        return _remembering(self.schedule)
+
+
+@lru_cache(8)
+def _remembering(schedule: Callable[[int], float]) -> Callable[[int], float]:
+    """The folds share a schedule, whose rates would otherwise take a tenth of a small table's time."""
+    return lru_cache(4096)(schedule)
 
 
 def _with_schedule(recipe: Recipe, steps: int) -> Rule:
