@@ -78,10 +78,23 @@ def by_rank(kind: type, **options: object) -> Callable:
     return make
 
 
-def heavyball(name: str, **options: object) -> Callable:
+def in_heavyball(name: str) -> Callable[[Shapes], Step]:
     import heavyball
 
-    return partial(getattr(heavyball, name), **options)
+    def make(shapes: Shapes) -> Step:
+        tensors = parameters(shapes)
+        optimizer, gradients = getattr(heavyball, name)(tensors), [p.grad for p in tensors]
+
+        def step() -> None:
+            for p, gradient in zip(tensors, gradients, strict=True):  # its step takes them away
+                p.grad = gradient
+            optimizer.step()
+
+        for _ in range(12):  # it compiles more at its first renewal
+            step()
+        return step
+
+    return make
 
 
 def peers(rule: str, large: bool) -> dict[str, Callable[[Shapes], Step]]:
@@ -110,7 +123,7 @@ def peers(rule: str, large: bool) -> dict[str, Callable[[Shapes], Step]]:
     if rule == "normuon" and not large:
         found["pytorch_optimizer"] = in_torch(by_rank(pytorch_optimizer.NorMuon))
     if "--heavyball" in sys.argv and rule in ("soap", "muon", "ademamix"):
-        found["HeavyBall"] = in_torch(heavyball(type(ds.rules.named(rule)).__name__))
+        found["HeavyBall"] = in_heavyball(ds.rules.RULES[rule].__name__)
     return found
 
 
