@@ -46,3 +46,12 @@ def test_a_number_is_followed_until_it_is_wild():
     model = MLPRegressor(random_state=0).fit(X, y)
     np.testing.assert_allclose(model.predict([[25, -8, 25], [-5, 20, 5]]), [[91, 10], [-55, 9.3]], atol=1.5)
     np.testing.assert_allclose(model.predict([[1e6, 5, 5], [5, -1e300, 5]])[:, 0], [20, 15], atol=1.5)
+
+
+@pytest.mark.parametrize(("swing", "widens"), [(0, False), (15, True)])
+def test_ranges_widen_past_the_training_range_if_the_target_has_wandered(swing, widens):
+    t = np.arange(600.0)[:, None]
+    y = t[:, 0] - 100 + swing * np.sin(t[:, 0] / 17) + np.random.default_rng(0).normal(0, 3, 600)
+    low, high = MLPRegressor(random_state=0).fit(t[:400], y[:400]).predict_interval(t)
+    assert np.mean(((low <= y) & (y <= high))[400:]) > 0.8
+    assert ((high - low)[400:].mean() > 1.5 * (high - low)[:400].mean()) == widens

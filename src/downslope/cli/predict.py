@@ -110,7 +110,7 @@ def _show_scores(answers: Any, frame: Any, truth: Hashable) -> None:
         return
     if marks.rows < len(frame):
         unscored = counted(len(frame) - marks.rows, "row")
-        show_notes([f"Left out of the score: {unscored} whose {truth!r} is missing or a new label."], stderr=True)
+        show_notes([f"Left out of the score: {unscored} with no {truth!r} that the model could predict."], stderr=True)
     if marks.rows:
         scores = beside_constant(marks.scores, marks.constant_scores)
         console().print(f"Against {truth!r} in {counted(marks.rows, 'row')}: {scores}.")

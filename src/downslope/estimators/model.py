@@ -117,7 +117,8 @@ class Model:
 
         def ends(chunk: Typed) -> np.ndarray:
             values = self.target.estimates(self.predictions(chunk, 1), self.target.trend.effects(chunk))
-            errors = spread.errors(self.encoder.transform(chunk), values)
+            doubts = self.target.trend.doubts(chunk, self.target.outputs)
+            errors = np.hypot(spread.errors(self.encoder.transform(chunk), values), doubts)
             return np.stack([values + below * errors, values + above * errors], axis=1)
 
         low, high = self.by_chunks(ends, table, workers).transpose(1, 0, 2)

@@ -1,7 +1,7 @@
 """The straight lines that a target follows, which carry on past the training range where a network would level off."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ _SLIP = 10.0
 
 _FEWEST_ROWS, _SAMPLE_ROWS = 8, 4000
 _FEWEST_VALUES = 4
+_MEMORY = 0.05  # of the range: how far a level is taken to last
 _MOST_COLUMNS, _MOST_OUTPUTS = 1000, 32
 _MOST_CANDIDATES, _MOST_TERMS, _MOST_LEVELS = 100, 24, 12
 # In standard errors: the effect that is worth allowing for, and the slope that is worth carrying on.
@@ -33,6 +34,7 @@ class Line:
         center: Where its effect is zero, as it is for a gap.
         low, high: The training range, without any wild values.
         below, above: How far the line goes on past each end.
+        wander: The deviation of the output's local level from the line, in training.
     """
 
     column: int
@@ -43,10 +45,11 @@ class Line:
     high: float
     below: float
     above: float
+    wander: float
 
     def __post_init__(self) -> None:
         whole = isinstance(self.column, int) and isinstance(self.output, int) and min(self.column, self.output) >= 0
-        if not (whole and np.isfinite([self.slope, self.center, self.low, self.high, self.below, self.above]).all()):
+        if not (whole and np.isfinite(astuple(self)).all()):
             raise ValueError("a trend is impossible")
 
     def effect(self, values: np.ndarray) -> np.ndarray:
@@ -56,6 +59,15 @@ class Line:
         followed = np.minimum(np.maximum(beyond, -self.below), self.above)
         followed[np.abs(beyond) > _SLIP * max(self.below, self.above)] = 0
         return np.where(np.isnan(values), 0, self.slope * (inside + followed - self.center))
+
+    def doubt(self, values: np.ndarray) -> np.ndarray:
+        """Return how far the output may stray from the line past the range, if it wanders there as it did within.
+
+        It soon leaves its last level for another, and the slope itself may be out by two such levels over the range.
+        """
+        beyond = np.nan_to_num(np.abs(values - values.clip(self.low, self.high)))
+        ranges = np.minimum(beyond, _SLIP * max(self.below, self.above)) / (self.high - self.low)
+        return self.wander * np.sqrt(2 * np.minimum(ranges / _MEMORY, 1) + np.square(2 * ranges))
 
 
 @dataclass(frozen=True)
@@ -76,12 +88,12 @@ class Trend:
         controls = _controls(part, quantities)
         lines = []
         for output, target in enumerate(y[sample].T):
-            for column, slope, ends in _steady_slopes(quantities, controls, target, table.dates):
+            for column, slope, wander, ends in _steady_slopes(quantities, controls, target, table.dates):
                 values = _tamed(table.quantity(column))
                 low, high = float(values.min()), float(values.max())
                 reach = max(_REACH * (high - low), _DATE_REACH if column in table.dates else 0)
                 below, above = (reach if steady else 0.0 for steady in ends)
-                lines.append(Line(column, output, slope, float(values.mean()), low, high, below, above))
+                lines.append(Line(column, output, slope, float(values.mean()), low, high, below, above, wander))
         return cls(tuple(lines))
 
     def effects(self, table: Typed) -> np.ndarray | None:
@@ -89,6 +101,11 @@ class Trend:
         if not self.lines:
             return None
         return np.array([line.effect(table.quantity(line.column)) for line in self.lines]).T
+
+    def doubts(self, table: Typed, outputs: int) -> np.ndarray:
+        """Return each output's deviation from the trend that held-out rows, all within the range, could not show."""
+        doubts = np.array([line.doubt(table.quantity(line.column)) for line in self.lines])
+        return self.combined(doubts.reshape(len(self.lines), table.shape[0]).T, outputs, np.hypot)
 
     def ranges(self, extents: Extents) -> tuple[np.ndarray, np.ndarray]:
         """Return each column's low and high end, past which only a line should change the prediction."""
@@ -98,7 +115,7 @@ class Trend:
         return low, high
 
     def combined(self, effects: np.ndarray, outputs: int, operation: np.ufunc) -> np.ndarray:
-        """Return the sum or product of each output's columns."""
+        """Return the sum, or the like, of each output's columns."""
         result = np.full((len(effects), outputs), operation.identity, np.float64)
         for line, effect in zip(self.lines, effects.T, strict=True):
             result[:, line.output] = operation(result[:, line.output], effect)
@@ -132,8 +149,8 @@ def _controls(table: Typed, quantities: dict[int, np.ndarray]) -> list[np.ndarra
 
 def _steady_slopes(
     quantities: dict[int, np.ndarray], controls: list[np.ndarray], y: np.ndarray, dates: list[int]
-) -> Iterator[tuple[int, float, list[bool]]]:
-    """Yield each column with a clear slope, the slope, and whether half of it holds at the low end and the high."""
+) -> Iterator[tuple[int, float, float, list[bool]]]:
+    """Yield each column with a clear slope, the slope, the wander, and whether half of it holds at each end."""
     target, target_length = _unit(y)
     units = [_unit(values) for values in (*quantities.values(), *controls)]
     columns = list(quantities)
@@ -143,6 +160,7 @@ def _steady_slopes(
         return
     terms = terms[chosen]
     slopes, errors = _regression(terms, target)
+    residuals = target - np.einsum("a,an->n", slopes, terms)
     for k, place in enumerate(chosen):
         if place >= len(columns) or abs(slopes[k]) <= _CLEAR * errors[k]:
             continue
@@ -151,7 +169,14 @@ def _steady_slopes(
             end_slopes, end_errors = _regression(terms[:, rows], target[rows])
             ends.append(bool(end_slopes[k] * np.sign(slopes[k]) + end_errors[k] > abs(slopes[k]) / 2))
         if any(ends):
-            yield columns[place], float(slopes[k] * target_length / units[place][1]), ends
+            slope, wander = slopes[k] / units[place][1], _wander(residuals[np.argsort(terms[k], kind="stable")])
+            yield columns[place], float(slope * target_length), float(wander * target_length), ends
+
+
+def _wander(residuals: np.ndarray) -> float:
+    """Return the deviation of the part of ordered residuals that neighbours share, as noise is not."""
+    shared = residuals.var() - np.diff(residuals).var() / 2
+    return float(np.sqrt(max(shared, 0)))
 
 
 def _regression(terms: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
