@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from downslope.estimators.lone_row import read_lone_row
@@ -35,7 +36,7 @@ class Columns:
     def read(self, X: Any, estimator: object) -> Any:
         """Return later rows ready for the encoder. A frame's columns go by name, and an array's by position."""
         if self.schema is None:
-            X = _checked(X, estimator, **_NUMBERS)
+            X = X if _is_sound(X) else _checked(X, estimator, **_NUMBERS)
             self._check_count(X, estimator)
             return X
         X = as_frame(X)
@@ -58,6 +59,12 @@ class Columns:
         if X.shape[1] != self.count:
             name = type(estimator).__name__
             raise ValueError(f"X has {X.shape[1]} features, but {name} is expecting {self.count} features as input.")
+
+
+def _is_sound(X: Any) -> bool:
+    """Whether scikit-learn's check would pass an array as it is. It takes longer than predicting a few rows does."""
+    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size > 0
+    return is_matrix and X.dtype in (np.float32, np.float64) and not np.isinf(X).any()
 
 
 def _checked(X: Any, estimator: object, **rules: Any) -> Any:

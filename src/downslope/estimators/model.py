@@ -91,6 +91,8 @@ class Model:
     def predictions(self, table: Typed, workers: int) -> np.ndarray:
         """Return probabilities or encoded values."""
         folds = self.voting_folds()
+        if self.encoder.numbers == "none" and len(self.members) == 1:
+            return self._of_plain_network(table, workers)
         if not has_shortcut(self.encoder):
             return self.by_chunks(lambda rows: self.predictions_of(folds, self.encoder.transform(rows)), table, workers)
         voters = _voters(folds)
@@ -131,6 +133,16 @@ class Model:
             return job(table)
         chunks = [slice(start, start + step) for start in range(0, table.shape[0], step)]
         return np.concatenate(map_on_threads(lambda rows: job(table.take(rows)), chunks, workers))
+
+    def _of_plain_network(self, table: Typed, workers: int) -> np.ndarray:
+        """With little to encode and nothing to blend, the network's own threads share out the rows soonest."""
+        [member] = self.members
+
+        def predict(rows: Typed) -> np.ndarray:
+            logits = member.logits(self.encoder.transform(rows), workers)
+            return self.target.predictions(member.weight * logits.astype(np.float64))
+
+        return self.by_chunks(predict, table, 1, max(4 * _CHUNK_VALUES // self.encoder.width, 256))
 
     def _blend(self, folds: list[list[Voter]], logits: np.ndarray) -> np.ndarray:
         """Combine the outputs of the folds' `_voters`.

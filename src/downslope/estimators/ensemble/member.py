@@ -64,9 +64,9 @@ class Member:
         used = np.flatnonzero(self.scale)
         return (X[:, used] * self.scale[used]).tocsr()
 
-    def logits(self, X: Any) -> np.ndarray:
+    def logits(self, X: Any, threads: int = 1) -> np.ndarray:
         """Return the network's outputs for an encoded matrix, before any softmax."""
-        return self.network.logits(self.inputs(X), threads=1)
+        return self.network.logits(self.inputs(X), threads)
 
     def fit(self, recipe: Recipe, fold: Fold, seed: int, scorer: Scorer | None, oversight: Oversight) -> None:
         """Train, or train further."""

@@ -73,7 +73,7 @@ class Encoder:
         self.categories = {j: Categories.learn(labels, levels, targets) for j, labels in table.categories.items()}
         sample = np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS) if rows > _SAMPLE_ROWS else slice(None)
         averages = [block[sample] for block in self.averages(self.places(table), y)]
-        values = self.values(table.take(sample), averages)
+        values = np.asarray(self.values(table.take(sample), averages), np.float64)
         self.dense = Numbers.learn(values, self._bins(table, values), scaled=self.numbers != "none")
         _check_size(rows, self.width)
         return self
@@ -91,6 +91,8 @@ class Encoder:
         table = Typed.of(X)
         if self.dense is None:
             return self._encode_sparse(table.matrix)
+        if isinstance(table.matrix, np.ndarray) and self.dense.leaves_alone(table.matrix):
+            return np.ascontiguousarray(table.matrix, np.float32)
         places = self.places(table)
         averages = self.averages(places, y)
         matrix = np.empty((table.shape[0], self.width), np.float32)
@@ -115,9 +117,9 @@ class Encoder:
         return [c.training_averages(rows, _targets(y, c.averages.shape[1])) for c, rows in averaged]
 
     def values(self, table: Typed, averages: list[np.ndarray]) -> np.ndarray:
-        """Return the float64 matrix that `dense` encodes."""
+        """Return the matrix that `dense` encodes."""
         if table.matrix is not None:
-            return np.asarray(table.matrix.toarray() if sparse.issparse(table.matrix) else table.matrix, np.float64)
+            return table.matrix.toarray() if sparse.issparse(table.matrix) else table.matrix
         numbers: list[np.ndarray] = []
         for j, column in enumerate(table.columns):
             if j not in self.categories:
@@ -150,7 +152,7 @@ class Encoder:
             level_inputs += [*range(start, start + count), *[-1] * (len(wider.categories[j].shares) - count)]
             start += count
 
-        values = wider.values(table, wider.averages(wider.places(table)))
+        values = np.asarray(wider.values(table, wider.averages(wider.places(table))), np.float64)
         known = len(self.dense.center)
         numbers = np.insert(np.arange(known), self._first_average(), np.full(values.shape[1] - known, -1))
         wider.dense, number_inputs = self.dense.widened(values, numbers, self._bins(table, values))

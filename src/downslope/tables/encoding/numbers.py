@@ -127,8 +127,6 @@ class Numbers:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """Return the float32 outputs for a matrix of values."""
-        if not self.squashed and not len(self.gap_columns) and np.abs(z := _single(values)).max(initial=0) < _LARGEST:
-            return z
         z, gaps = self.standardised(values)
         ramps = z.take(self.ramp_columns, axis=1)
         ramps -= self.ramp_starts
@@ -137,6 +135,12 @@ class Numbers:
         outputs = np.concatenate([self.bounded(z), ramps, gaps[:, self.gap_columns]], axis=1)
         outputs -= self.means
         return outputs
+
+    def leaves_alone(self, values: np.ndarray) -> bool:
+        """Whether `encode` would give these values back: nothing is scaled, and none is a gap or huge."""
+        if self.squashed or len(self.gap_columns):
+            return False
+        return bool(values.min(initial=0) > -_LARGEST and values.max(initial=0) < _LARGEST)
 
     def standardised(self, values: np.ndarray, order: Order = "C") -> tuple[np.ndarray, np.ndarray]:
         """Return scaled values, with zeros for gaps, and where those are."""
@@ -157,13 +161,8 @@ def no_limits(columns: int) -> np.ndarray:
 
 def _standardise(values: np.ndarray, center: np.ndarray, scale: np.ndarray, order: Order = "C") -> np.ndarray:
     with np.errstate(over="ignore"):
-        z = _single((values - center) / scale, order)
+        z = ((values - center) / scale).astype(np.float32, order=order)
     return z.clip(-_LARGEST, _LARGEST, out=z)
-
-
-def _single(values: np.ndarray, order: Order = "C") -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return values.astype(np.float32, order=order)
 
 
 def _center_and_scale(ordered: np.ndarray) -> tuple[float, float]:

@@ -107,7 +107,11 @@ class Classes:
             return expit(logits)
         if len(self.classes) == 1:
             return np.ones_like(logits)
-        return expit(logits * [-1, 1]) if self.outputs == 1 else softmax(logits, axis=1)
+        if self.outputs > 1:
+            return softmax(logits, axis=1)
+        odds = np.exp(np.minimum(logits[:, 0], 700))
+        first = 1 / (1 + odds)
+        return np.column_stack([first, odds * first])
 
     def estimates(self, probabilities: np.ndarray, effects: np.ndarray | None = None) -> np.ndarray:
         """Return the probabilities, which have no units."""
@@ -115,7 +119,11 @@ class Classes:
 
     def decode(self, probabilities: np.ndarray, effects: np.ndarray | None = None) -> np.ndarray:
         """Return the likeliest labels."""
-        return (probabilities > 0.5).astype(int) if self.multilabel else self.classes[probabilities.argmax(axis=1)]
+        if self.multilabel:
+            return (probabilities > 0.5).astype(int)
+        if len(self.classes) == 2:  # argmax is slow along so short an axis
+            return self.classes.take(probabilities[:, 1] > probabilities[:, 0])
+        return self.classes[probabilities.argmax(axis=1)]
 
     def losses(self, probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return each row's log loss against encoded labels; for `multilabel`, per label."""
