@@ -130,7 +130,7 @@ def without_weightless(rows: Rows, groups: Any) -> tuple[Rows, np.ndarray | None
     if groups is not None:
         from sklearn.utils import check_consistent_length, column_or_1d  # slow to import, and only for training
 
-        groups = column_or_1d(groups, input_name="groups")
+        groups = column_or_1d(groups)
         check_consistent_length(rows.y, groups)
     if rows.weight is None or rows.weight.all():
         return rows, groups
