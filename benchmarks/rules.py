@@ -144,7 +144,7 @@ def cell(name: str, shapes: Shapes, large: bool) -> str:
     for step in steps.values():
         step()
     rounds = 1 if large and name == "soap" else 2
-    seconds = race({label: repeated(step, count) for label, step in steps.items()}, rounds, span=0.03)
+    seconds = race({label: repeated(step, count) for label, step in steps.items()}, rounds, span=0.1)
     through_torch, on_arrays = seconds.pop("through torch"), seconds.pop("on arrays")
     fastest = min(seconds, key=seconds.__getitem__)
     ratios = f"{seconds[fastest] / through_torch:.1f}, {seconds[fastest] / on_arrays:.1f}"

@@ -1,6 +1,6 @@
 """The product of two whole matrices, either of which may be transposed.
 
-Every sum runs in order, so a result does not depend on how threads cut up its columns. That, and their speed on
+Every sum runs in order, so a result does not depend on how threads cut it up. That, and their speed on
 small matrices, is why these are not left to BLAS.
 """
 
@@ -46,31 +46,31 @@ def data_of(place: Place, bases: Pointer[int], like: Pointer[Real]) -> Pointer[R
 
 
 def multiply(job: Product, bases: Pointer[int], spare: Pointer[Real], start: int, stop: int) -> None:
-    """Fill a range of the result's columns."""
+    """Fill a range of the result's rows. Loops are shared by rows too, so a thread mostly reads what it wrote."""
     out, left = data_of(job.out.place, bases, spare), data_of(job.left.place, bases, spare)
-    rows, depth, columns, lanes = job.out.rows, job.left.columns, job.out.columns, width(as_panel(spare))
+    depth, columns, lanes = job.left.columns, job.out.columns, width(as_panel(spare))
     if job.symmetric:
         start, stop = _by_area(start, columns, lanes), _by_area(stop, columns, lanes)
-        rows = stop
-    turned = spare + _DEPTH * lanes
-    turns_left = job.left.column_stride > 1 and job.out.rows * depth > _IN_PLACE and stop - start > lanes
-    block_depth, block_rows = even_block(depth, _DEPTH), even_block(rows, _ROWS)
-    for k in range(0, depth if start < stop else 0, block_depth):
-        terms = min(block_depth, depth - k)
-        for i in range(0, rows, block_rows):
-            height, row_stride, step = min(block_rows, rows - i), job.left.row_stride, job.left.column_stride
+    turned, first_column = spare + _DEPTH * lanes, start if job.symmetric else 0
+    turns_left = job.left.column_stride > 1 and job.out.rows * depth > _IN_PLACE and columns > lanes
+    block_depth, block_rows = even_block(depth, _DEPTH), even_block(stop - start, _ROWS)
+    for i in range(start, stop, block_rows):
+        height = min(block_rows, stop - i)
+        for k in range(0, depth, block_depth):
+            terms, row_stride, step = min(block_depth, depth - k), job.left.row_stride, job.left.column_stride
             block = left + (i * row_stride + k * step)
             if turns_left:
                 transpose(turned, _STRIDE, block, step, terms, height)
                 block, row_stride, step = turned, _STRIDE, 1
-            for j in range(start, stop, lanes):
+            for j in range(first_column, columns, lanes):
                 used = min(lanes, columns - j)
                 wanted = min(height, j + used - i) if job.symmetric else height
                 if wanted > 0:
                     fill_panel(spare, job.right, data_of(job.right.place, bases, spare), k, terms, j, used)
                     strip(out + (i * columns + j), columns, wanted, used, block, row_stride, step, spare, terms, k)
-    for j in range(start, stop if job.symmetric else 0, lanes):
-        transpose(out + j * columns, columns, out + j, columns, j, min(lanes, columns - j))
+    for j in range(start + lanes, columns if job.symmetric else 0, lanes):
+        above, below = out + (start * columns + j), out + (j * columns + start)
+        transpose(below, columns, above, columns, min(j, stop) - start, min(lanes, columns - j))
 
 
 @compiled
@@ -108,6 +108,6 @@ def even_block(length: int, most: int) -> int:
 
 
 @compiled
-def _by_area(column: int, columns: int, lanes: int) -> int:
-    """Move a cut so that the triangle above the diagonal is parted as the columns were."""
-    return columns if column == columns else int(math.sqrt(column * columns) / lanes) * lanes
+def _by_area(row: int, side: int, lanes: int) -> int:
+    """Move a cut so that the triangle above the diagonal is parted as the rows were."""
+    return side if row == side else int(side - math.sqrt((side - row) * side)) // lanes * lanes

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from downslope.formula import lowering
-from downslope.formula.analysis import Guard
 from downslope.formula.tracing import Formula
 from downslope.kernels.products import decompositions, sorting, whole
 from downslope.kernels.products.whole import Matrix
@@ -32,7 +31,8 @@ class RuleCode:
         rounds: the stages up to each total, and then the rest.
         advance: the stage that writes the scalars, whose code is 0 if there are none.
         cost: of all stages together, if the formula is for one shape.
-        divisible: for each stage that threads can share, its cost and how often it runs.
+        divisible: for each stage that threads can share, its cost, how often it runs, and about how many elements
+            each thread would need from the others.
     """
 
     def __init__(self, formula: Formula, storage: str) -> None:
@@ -42,7 +42,7 @@ class RuleCode:
         self.memory = memory = Memory(self._program, storage)
         self.measure, self.measure_words = _measuring_code(storage)
         self.cost = self.spare = 0
-        self.divisible: list[tuple[int, float]] = []
+        self.divisible: list[tuple[int, float, int]] = []
 
         rounds: list[Round] = []
         stages: list[Stage] = []
@@ -53,7 +53,7 @@ class RuleCode:
                 stages = []
             else:
                 made = self._loop(stage) if isinstance(stage, lowering.Loop) else self._call(stage)
-                stages += [self._guarded(part, stage.guard) for part in made]
+                stages += [self._enrolled(part, stage) for part in made]
             memory.finish_stage()
         rounds.append(Round(self._table(Stage, stages), len(stages)))
         self.rounds = (Round * len(rounds))(*rounds)
@@ -66,13 +66,16 @@ class RuleCode:
         self._alive.append(data)
         return address_of(data)
 
-    def _guarded(self, stage: Stage, guard: Guard) -> Stage:
+    def _enrolled(self, stage: Stage, origin: lowering.Loop | lowering.Call) -> Stage:
+        """Give a stage its tests, and count its cost."""
+        guard = origin.guard
         tests = [Test(_place(self.memory.find(test)), truth) for test, truth in guard]
         stage.tests, stage.test_count = self._table(Test, tests), len(tests)
         frequency = _SELDOM ** len(guard)
         self.cost += round(frequency * stage.cost)
         if stage.length > stage.grain:
-            self.divisible.append((stage.cost, frequency))
+            exchanged = math.prod(self._nodes[origin.node].shape or ()) if isinstance(origin, lowering.Call) else 0
+            self.divisible.append((stage.cost, frequency, exchanged))
         return stage
 
     def _loop(self, loop: lowering.Loop) -> list[Stage]:
@@ -100,7 +103,7 @@ class RuleCode:
         self.spare = whole.SPARE_BYTES
         job = self._held(whole.Product(out, left, right, symmetric))
         cost = out.rows * out.columns * left.columns // _TERMS_PER_UNIT // (2 if symmetric else 1)
-        return Stage(self._code(whole.multiply), job, out.columns, lane_count(self._precision), False, cost)
+        return Stage(self._code(whole.multiply), job, out.rows, lane_count(self._precision), False, cost)
 
     def _qr(self, out: Matrix, matrix: Matrix) -> list[Stage]:
         lanes = lane_count(self._precision)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from downslope.kernels.updates.job import COST_PER_THREAD, TOGETHER
 from downslope.kernels.updates.rule_code import RuleCode
 
-_MEETING = 8_000  # what threads lose in meeting after a stage, and in fetching each other's results
+_MEETING = 8_000  # what threads lose in meeting after a stage
+_FETCHING = 2.5  # and for each element that must come from another core's cache
 
 
 class Sharing(NamedTuple):
@@ -43,7 +44,7 @@ def _sharing(
 
 def _time_together(code: RuleCode, threads: int) -> float:
     time = float(code.cost)
-    for cost, frequency in code.divisible:
+    for cost, frequency, exchanged in code.divisible:
         if (useful := min(threads, cost // COST_PER_THREAD)) > 1:
-            time -= frequency * (cost - cost / useful - _MEETING)
+            time -= frequency * (cost - cost / useful - _MEETING - _FETCHING * exchanged)
     return time
