@@ -14,7 +14,7 @@ from downslope.comparison.running import Venue, run_comparison
 from downslope.comparison.workers import one_by_one
 from downslope.comparison.workload import Effort, Outcome
 
-USUAL = {"level": 1.0, "noise": 0.0, "steepness": 0.5, "best": 0.6, "seconds": 1.0, "swing": 0.0}
+USUAL = {"level": 1.0, "noise": 0.0, "steepness": 0.5, "best": 0.6, "seconds": 1.0, "swing": 0.0, "cliff": math.inf}
 
 
 class Formula:
@@ -28,6 +28,8 @@ class Formula:
 
     def run(self, job):
         own = self.traits[job.label]
+        if job.seed % 2 == 0 and job.seed and job.point[0] > own["cliff"]:
+            return Outcome(None, True, 0.0, 0.0)
         noise = np.random.default_rng([self.seed, crc32(repr(job).encode())]).normal()
         height = np.random.default_rng([self.seed, job.seed]).normal()
         cost = own["steepness"] * (job.point[0] - own["best"]) ** 2 + own["noise"] * noise + 0.3 * height
@@ -91,6 +93,13 @@ def test_one_that_left_early_is_not_judged_by_how_hard_its_seeds_were():
     results = compared(a={"noise": 0.02}, b={"noise": 0.02}, out={"level": 3})
     assert results.row("out").reruns < results.method.repeats
     assert results.row("out").loss / results.ranking[0].loss == pytest.approx(3, rel=0.05)
+
+
+def test_a_rate_that_held_in_the_search_but_not_in_the_reruns_is_lowered():
+    results = compared(safe={}, lucky={"level": 0.5, "cliff": 0.5})
+    lucky = results.row("lucky")
+    assert results.tied == ["lucky"] and not lucky.diverged
+    assert lucky.lr < ds.SGD().typical_lr * 10**0.5 < results.row("safe").lr
 
 
 def test_a_tie_below_a_loser_comes_with_the_reason():

@@ -15,8 +15,8 @@ MARGIN = 0.01
 # A gap this many times its interval's reach will not be undone by more reruns.
 _PLAIN = 1.5
 # The search's luck, set so that twins whose searches try different rates are separated less than 1 time in 20.
-_BRACKETED, _UNBRACKETED = 0.2, 0.6  # shares of the rise from a line's best cost to its next best
-_NOISINESS = 0.25
+_MANY_LINES, _ONE_LINE, _STILL_FALLING = 0.2, 0.3, 0.6  # shares of the rise from a line's best cost to the others
+_NOISINESS = 0.35
 
 
 class Reruns(NamedTuple):
@@ -55,10 +55,12 @@ def _miss(line: Line, alone: bool) -> float:
     costs = sorted(cost for cost in line.values() if cost < np.inf)
     if len(costs) < 2:
         return 0.0
-    rise = costs[1] - costs[0]
-    if alone and costs[0] in (line[min(line)], line[max(line)]):
-        return _UNBRACKETED * rise
-    return _BRACKETED * float(np.sqrt(rise * (costs[:3][-1] - costs[0])))
+    nearest, furthest = costs[1] - costs[0], min(costs[:3][-1] - costs[0], 1 + costs[1] - costs[0])
+    if not alone:
+        return _MANY_LINES * nearest
+    if costs[0] in (line[min(line)], line[max(line)]):
+        return _STILL_FALLING * max(nearest, furthest / 2)
+    return _ONE_LINE * float(np.sqrt(nearest * furthest))
 
 
 class Standings:
@@ -79,8 +81,8 @@ class Standings:
         self.levels = dict(sorted(levels.items(), key=lambda item: item[1]))
         self.leader, *self.rivals = self.levels
         self.gaps = {label: self.gap(label, self.leader) for label in self.levels}
-        # Any rival might have led by luck, except one that is plainly out.
-        self._claims = max(1, sum(not self.is_plainly_out(label) for label in self.rivals))
+        # Any rival but one that is plainly out might have led by luck. Only that side of each interval can mislead.
+        self._claims = max(1, sum(not self.is_plainly_out(label) for label in self.rivals) / 2)
 
     def gap(self, label: str, other: str) -> Estimate:
         """Return how much higher one contender's cost is than another's."""

@@ -43,7 +43,7 @@ class Estimate(NamedTuple):
         """The standard error."""
         return float(np.sqrt(self.seeds.size + self.rows.size + self.search.size))
 
-    def reach(self, claims: int = 1) -> float:
+    def reach(self, claims: float = 1) -> float:
         """Return half the width of the interval, if this many must all hold at once (Bonferroni)."""
         parts = self.seeds, self.rows, self.search
         if not self.error:
@@ -51,12 +51,12 @@ class Estimate(NamedTuple):
         vagueness = sum((part.size / self.error**2) ** 2 / part.freedom for part in parts)  # Satterthwaite
         return critical(1 / max(vagueness, 1e-6), claims) * self.error
 
-    def interval(self, claims: int = 1) -> Interval:
+    def interval(self, claims: float = 1) -> Interval:
         reach = self.reach(claims)
         return Interval(self.value, self.value - reach, self.value + reach)
 
 
-def critical(freedom: float, claims: int = 1) -> float:
+def critical(freedom: float, claims: float = 1) -> float:
     """Return how many standard errors an interval reaches on each side."""
     return float(stdtrit(freedom, 1 - (1 - CONFIDENCE) / 2 / claims))
 

@@ -1,6 +1,7 @@
 """The order of play: a search for each contender, then reruns for as long as it is in doubt."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
@@ -12,8 +13,9 @@ from downslope.comparison.tuning import Tuner, short_length
 from downslope.comparison.workload import Effort, Job, Outcome, Workload
 
 RunAll = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]  # yields each job as it finishes
-Stage = Literal["search", "playoff", "check", "rerun", "untuned", "saving"]
+Stage = Literal["search", "playoff", "check", "withdrawn", "rerun", "untuned", "saving"]
 
+_RETREATS = 2
 FIRST_RERUN = 1000  # the search never sees this seed, or any after it
 
 
@@ -36,6 +38,7 @@ class Tournament:
             for label, contender in workload.contenders.items()
         }
         self._repeats = dict.fromkeys(workload.contenders, 0)
+        self._retreats: Counter[str] = Counter()
         self.jobs: list[Job] = []
         self.outcomes: dict[Job, Outcome] = {}
         self.resumed = 0
@@ -72,7 +75,7 @@ class Tournament:
         while True:
             count, left = count + more, left - more * len(running)
             self._repeats |= dict.fromkeys(running, count)
-            self.run(job for label in running for job in self.reruns(label))
+            self._rerun_safely(running)
             standings = self._standings()
             running = [label for label in running if not standings.is_plainly_out(label)]
             in_doubt = len(running) > 1 and not all(map(standings.is_equal, running))
@@ -81,6 +84,15 @@ class Tournament:
             wanted = effort.most_repeats if in_doubt else effort.repeats
             if count + more > wanted or more * len(running) > left:
                 return standings
+
+    def _rerun_safely(self, labels: list[str]) -> None:
+        """A rate that held on the search's seeds may not on others. That is no fault of the rule, so it is lowered."""
+        while labels:
+            self.run(job for label in labels for job in self.reruns(label))
+            losses = {label: list(map(self.badness, self.reruns(label))) for label in labels}
+            labels = [label for label in labels if self._retreats[label] < _RETREATS]
+            labels = [label for label in labels if self.tuners[label].retreat(losses[label])]
+            self._retreats.update(labels)
 
     def _standings(self) -> Standings:
         scale = self._scale()
@@ -122,6 +134,8 @@ class Tournament:
             return "untuned"
         if job.seed < FIRST_RERUN:
             return "playoff" if job.seed else "search"
+        if job.point != self.tuners[job.label].point:
+            return "withdrawn"
         return "rerun" if job.length == self.workload.length else "saving"
 
     def run(self, jobs: Iterable[Job]) -> list[Outcome]:

@@ -13,7 +13,9 @@ from downslope.rules.scanning import Line, beside_best, best_of
 Asking = Generator[list[Job], list[float], None]
 
 _SHORTENING = 5
-_NOTICEABLE = 0.005
+_NOTICEABLE = 0.02
+_GLANCED_DECAY = DECAY._replace(high=2.0)  # short runs are too poor a judge of a stronger one
+_BLOW_UP = 10
 _LINE = 3  # the runs in a closer look
 
 
@@ -64,6 +66,16 @@ class Tuner:
                 return
             seed += 1
 
+    def retreat(self, losses: Sequence[float]) -> bool:
+        """Lower the rate, and say so, if these losses at the best point show that it lies on a cliff."""
+        tried = [loss for line in self.rate_lines() for loss in line.values() if loss < math.inf]
+        if not tried or self.point[0] <= self._axes[0].low:
+            return False
+        if max(losses) < max(tried) + _BLOW_UP * (abs(min(tried)) + max(tried) - min(tried)):
+            return False
+        self._move(0, self.point[0] - self._axes[0].step)
+        return True
+
     def rate_lines(self) -> list[Line]:
         """Return the lines that decided the rate, if it was searched over a range."""
         if RATE.name not in self.scans or self._axes[0].choices:
@@ -74,13 +86,14 @@ class Tuner:
         """Step outwards while the best trial is at an edge, then close any wide space beside it."""
         axis, length = self._axes[index], short_length(self._length)
         line: dict[float, float] = {}
+        ends = _GLANCED_DECAY if axis == DECAY else axis
         # Enough is kept for a glance along each later axis, and for a closer look: the decay must not shorten that.
         later = sum(len(other.scan) - 1 for other in self._axes[index + 1 :]) * length
         reserve = later + (_LINE * self._length if axis == DECAY else min(_LINE * self._length // 2, self._left // 3))
         positions = list(axis.scan)
         while positions := self._affordable(self.point, index, positions, 0, length, reserve * bool(line)):
             line |= yield from self._try(self.point, index, positions, 0, length)
-            positions = [] if axis.choices else beside_best(line, axis.scan, axis.step, axis.low, axis.high)
+            positions = [] if axis.choices else beside_best(line, axis.scan, axis.step, ends.low, ends.high)
         if line:
             self.scans[axis.name] = line
             best, usual = best_of(line, axis.scan[0]), axis.scan[0]

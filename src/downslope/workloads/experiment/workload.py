@@ -50,7 +50,8 @@ class ExperimentWorkload:
         ]
 
     def setting(self, job: Job) -> Setting:
-        return self.contenders[job.label].setting_at(job.point, job.length, _PENALTY)
+        # A short run needs a stronger penalty to show what a long one would do.
+        return self.contenders[job.label].setting_at(job.point, job.length, _PENALTY * self.length / job.length)
 
     def steps(self, job: Job) -> int:
         return job.length

@@ -63,7 +63,7 @@ class Plan:
     @property
     def effort(self) -> Effort:
         """Reruns come in whole deals, each of which holds out every row once."""
-        least = max(FOLDS, self.repeats * 2 // (3 * FOLDS) * FOLDS)
+        least = min(self.repeats, max(2 * FOLDS, self.repeats // (2 * FOLDS) * FOLDS))
         return Effort(self.tuning, self.repeats, least, 2 * self.repeats, FOLDS, untuned=max(2, self.repeats // 7))
 
     @property
@@ -95,23 +95,23 @@ _LADDER = [
     # rows, width, epochs, tuning, repeats
     Plan(500, 32, 10, 12, 5),
     Plan(1000, 32, 15, 12, 10),
-    Plan(1000, 32, 15, 12, 15),
-    Plan(2000, 32, 20, 12, 15),
-    Plan(2000, 64, 20, 12, 15),
-    Plan(4000, 64, 20, 17, 15),
-    Plan(6000, 64, 20, 17, 15),
-    Plan(10_000, 64, 20, 17, 15),
-    Plan(16_000, 64, 20, 17, 15),
-    Plan(16_000, 64, 20, 17, 20),
-    Plan(16_000, 64, 20, 22, 25),
-    Plan(16_000, 64, 20, 27, 25),
-    Plan(25_000, 64, 30, 32, 30),
-    Plan(25_000, 128, 40, 32, 30),
-    Plan(40_000, 128, 40, 47, 40),
-    Plan(80_000, 128, 40, 52, 45),
-    Plan(160_000, 128, 60, 72, 60),
-    Plan(320_000, 256, 60, 72, 75),
-    Plan(1_000_000, 256, 80, 87, 90),
+    Plan(1000, 32, 15, 17, 10),
+    Plan(2000, 32, 20, 17, 10),
+    Plan(2000, 64, 20, 17, 10),
+    Plan(4000, 64, 20, 22, 10),
+    Plan(6000, 64, 20, 22, 10),
+    Plan(10_000, 64, 20, 22, 10),
+    Plan(16_000, 64, 20, 22, 10),
+    Plan(16_000, 64, 20, 22, 15),
+    Plan(16_000, 64, 20, 27, 20),
+    Plan(16_000, 64, 20, 32, 20),
+    Plan(25_000, 64, 30, 42, 20),
+    Plan(25_000, 128, 40, 42, 20),
+    Plan(40_000, 128, 40, 57, 30),
+    Plan(80_000, 128, 40, 67, 30),
+    Plan(160_000, 128, 60, 87, 45),
+    Plan(320_000, 256, 60, 97, 50),
+    Plan(1_000_000, 256, 80, 117, 60),
 ]
 
 
