@@ -60,7 +60,7 @@ def _doubt(standings: Standings) -> Doubt | None:
         critical = standings.reach(gap._replace(seeds=Variance(gap.seeds.size, 4 * gap.seeds.freedom))) / gap.error
         allowed = (max(abs(gap.value), MARGIN - abs(gap.value)) / critical) ** 2
         if gap.rows.size < 0.9 * allowed:
-            runs = (gap.seeds.size + gap.search.size) / (allowed - gap.rows.size)
+            runs = (gap.seeds.size + gap.search) / (allowed - gap.rows.size)
             doubts.append(Doubt(label=label, runs=max(2.0, runs), rows=None))
         else:
             doubts.append(Doubt(label=label, runs=None, rows=max(2.0, gap.error**2 / allowed)))

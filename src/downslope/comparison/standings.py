@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from downslope.comparison.scale import Scale
-from downslope.comparison.statistics import Estimate, Interval, Variance, mean_of, typical_gap
+from downslope.comparison.statistics import Estimate, Interval, mean_of, typical_gap
 from downslope.comparison.workload import Outcome
 from downslope.rules.scanning import Line
 
@@ -92,7 +92,7 @@ class Standings:
         if label == other:
             return gap
         coarseness, noisiness = np.add(self.luck[label], self.luck[other])
-        return gap._replace(search=Variance(float(coarseness + noisiness * gap.seeds.size * shared.stop)))
+        return gap._replace(search=float(coarseness + noisiness * gap.seeds.size * shared.stop))
 
     def level(self, label: str) -> Interval:
         """Return a contender's cost with its interval."""

@@ -36,20 +36,22 @@ class Estimate(NamedTuple):
     value: float
     seeds: Variance
     rows: Variance
-    search: Variance = Variance(0.0)
+    search: float = 0.0
 
     @property
     def error(self) -> float:
         """The standard error."""
-        return float(np.sqrt(self.seeds.size + self.rows.size + self.search.size))
+        return float(np.sqrt(self.seeds.size + self.rows.size + self.search))
 
     def reach(self, claims: float = 1) -> float:
-        """Return half the width of the interval, if this many must all hold at once (Bonferroni)."""
-        parts = self.seeds, self.rows, self.search
-        if not self.error:
-            return 0.0
-        vagueness = sum((part.size / self.error**2) ** 2 / part.freedom for part in parts)  # Satterthwaite
-        return critical(1 / max(vagueness, 1e-6), claims) * self.error
+        """Return half the width of the interval, if this many must all hold at once (Bonferroni).
+
+        The allowance for the search is a generous bound rather than an estimate, so it is not widened again.
+        """
+        sampled = self.seeds.size + self.rows.size
+        vagueness = sum((part.size / (self.error**2 or 1)) ** 2 / part.freedom for part in (self.seeds, self.rows))
+        freedom = 1 / max(vagueness, 1e-6)  # Satterthwaite
+        return float(np.sqrt(critical(freedom, claims) ** 2 * sampled + critical(freedom) ** 2 * self.search))
 
     def interval(self, claims: float = 1) -> Interval:
         reach = self.reach(claims)
