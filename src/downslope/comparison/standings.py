@@ -80,19 +80,27 @@ class Standings:
         }
         self.levels = dict(sorted(levels.items(), key=lambda item: item[1]))
         self.leader, *self.rivals = self.levels
+        self._misses = {label: luck[label].coarseness + luck[label].noisiness * self._noise(label) for label in reruns}
         self.gaps = {label: self.gap(label, self.leader) for label in self.levels}
         # Any rival but one that is plainly out might have led by luck. Only that side of each interval can mislead.
         self._claims = max(1, sum(not self.is_plainly_out(label) for label in self.rivals) / 2)
 
     def gap(self, label: str, other: str) -> Estimate:
         """Return how much higher one contender's cost is than another's."""
+        gap = self._paired(label, other)[0]
+        return gap if label == other else gap._replace(search=self._misses[label] + self._misses[other])
+
+    def _paired(self, label: str, other: str) -> tuple[Estimate, int]:
+        """Return the gap on the seeds that both have run, and their number."""
         ours, theirs = self.reruns[label], self.reruns[other]
-        shared = slice(min(len(ours.costs), len(theirs.costs)))
-        gap = typical_gap(ours.costs[shared] - theirs.costs[shared], ours.blocks[shared] - theirs.blocks[shared])
-        if label == other:
-            return gap
-        coarseness, noisiness = np.add(self.luck[label], self.luck[other])
-        return gap._replace(search=float(coarseness + noisiness * gap.seeds.size * shared.stop))
+        shared = min(len(ours.costs), len(theirs.costs))
+        gaps, blocks = ours.costs[:shared] - theirs.costs[:shared], ours.blocks[:shared] - theirs.blocks[:shared]
+        return typical_gap(gaps, blocks), shared
+
+    def _noise(self, label: str) -> float:
+        """Return how much the gap varies between two trials of one search: no more than that to any other rule."""
+        pairs = (self._paired(label, other) for other in self.reruns if other != label)
+        return min((gap.seeds.size * shared for gap, shared in pairs if gap.seeds.size), default=0.0)
 
     def level(self, label: str) -> Interval:
         """Return a contender's cost with its interval."""
