@@ -33,7 +33,7 @@ class Layer(ctypes.Structure):
 
 
 @struct
-class Pass(ctypes.Structure):
+class Propagation(ctypes.Structure):
     # The slice of the epoch in hand. A large batch is taken in slices, which fit the cache.
     start: int
     count: int
@@ -70,7 +70,7 @@ class Pass(ctypes.Structure):
 
 
 @compiled
-def run_slice(job: Pass, loss: float) -> float:
+def run_slice(job: Propagation, loss: float) -> float:
     """Run the slice in hand through the network, and return `loss` plus its rows' losses."""
     together(job.team, job.panels_share, job)
     if job.gradient_share:
@@ -80,7 +80,7 @@ def run_slice(job: Pass, loss: float) -> float:
     return loss
 
 
-def panels_share(job: Pass, share: int, shares: int) -> None:
+def panels_share(job: Propagation, share: int, shares: int) -> None:
     """Take one thread's panels forward, and then on to predictions, or to the loss and perhaps back."""
     lanes, last = width(job.values), job.layers[job.depth - 1]
     errors, rows = job.errors + share * job.height, job.picked + share * lanes
@@ -114,7 +114,7 @@ def panels_share(job: Pass, share: int, shares: int) -> None:
 
 
 @compiled
-def _forward(job: Pass, values: Pointer[Lanes], slopes: Pointer[Lanes], start: int, count: int) -> None:
+def _forward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], start: int, count: int) -> None:
     """a ← f(Wᵀ a), layer by layer, keeping f's slopes. The last layer has no f."""
     for index in range(job.depth):
         layer = job.layers[index]
@@ -133,7 +133,7 @@ def _forward(job: Pass, values: Pointer[Lanes], slopes: Pointer[Lanes], start: i
 
 
 @compiled
-def _backward(job: Pass, values: Pointer[Lanes], slopes: Pointer[Lanes], count: int) -> None:
+def _backward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], count: int) -> None:
     """δ ← (W δ) ⊙ f′, from the last layer to the first. Each δ takes the place of its slopes."""
     product = slopes + job.height * job.team.shares
     for index in range(job.depth - 1, -1, -1):
@@ -146,7 +146,7 @@ def _backward(job: Pass, values: Pointer[Lanes], slopes: Pointer[Lanes], count: 
                 below[i] = product[i] * below[i]
 
 
-def gradient_share(job: Pass, share: int, shares: int) -> None:
+def gradient_share(job: Propagation, share: int, shares: int) -> None:
     """∂L/∂W = Σ a δᵀ over the slice, for one thread's rows of the weight matrices."""
     low, high = portion(job.cost, share, shares)
     update_is_next = shares > 1 and job.accumulate + job.count == job.batch_rows
@@ -169,12 +169,12 @@ def _zero_if_finite(panel: Pointer[Lanes], units: int, count: int) -> float:
 
 
 @compiled
-def _panels(job: Pass) -> int:
+def _panels(job: Propagation) -> int:
     return -(-job.count // width(job.values))
 
 
 @compiled
-def _pick_rows(job: Pass, rows: Pointer[int], start: int, count: int) -> None:
+def _pick_rows(job: Propagation, rows: Pointer[int], start: int, count: int) -> None:
     if job.shuffled:
         shuffle(rows, start, count, job.rows, job.key)
     else:

@@ -13,14 +13,13 @@ from downslope.kernels.products.rows import scrambled
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.pointers import Pointer, address, address_of, struct
 from downslope.kernels.updates.job import Update, update
-from downslope.network.backprop import Pass, run_slice
+from downslope.network.backprop import Propagation, run_slice
 from downslope.network.data import checked_indices
-from downslope.network.run import Place, Run
+from downslope.network.pacing import Pacer, Turn
+from downslope.network.state import Cursor, TrainingState
 from downslope.network.workspace import Workspace
 
-_TURN = 0.02  # seconds of compiled code between Python's chances to see Ctrl-C
 _FIRST_TURN = 100_000_000  # weights times rows, before anything has been timed
-_MOST_STEPS = 1 << 14  # in one turn, which bounds the table of rates
 _MOST_ORDERED_ROWS = 1 << 20
 
 
@@ -53,9 +52,9 @@ class History:
 
 @struct
 class _Loop(ctypes.Structure):
-    passes: Pointer[Pass]
+    passes: Pointer[Propagation]
     update: Pointer[Update]
-    place: Pointer[Place]
+    cursor: Pointer[Cursor]
     seed: int
     rows_done: int  # of the batch in hand
     batch_loss: float  # summed over them
@@ -68,14 +67,14 @@ class _Loop(ctypes.Structure):
 
 def _take_turn(loop: _Loop, steps: int, slices: int) -> int:
     """Train for so many steps or slices, whichever ends first. Returns 0, or 1 if a loss is not finite."""
-    job, place, step, epoch = loop.passes[0], loop.place[0], 0, 0
+    job, cursor, step, epoch = loop.passes[0], loop.cursor[0], 0, 0
     for done in range(slices):
         loop.slices = done + 1
-        job.key = scrambled(loop.seed, place.epoch)
+        job.key = scrambled(loop.seed, cursor.epoch)
         if address(loop.orders):
-            job.order = loop.orders + epoch * place.rows
-        job.batch_rows = min(place.batch_size, place.rows - place.position)
-        job.start, job.accumulate = place.position + loop.rows_done, loop.rows_done
+            job.order = loop.orders + epoch * cursor.rows
+        job.batch_rows = min(cursor.batch_size, cursor.rows - cursor.position)
+        job.start, job.accumulate = cursor.position + loop.rows_done, loop.rows_done
         job.count = min(job.capacity, job.batch_rows - loop.rows_done)
         loop.batch_loss = run_slice(job, loop.batch_loss)
         loop.rows_done += job.count
@@ -86,40 +85,44 @@ def _take_turn(loop: _Loop, steps: int, slices: int) -> int:
 
         update(loop.update[0])
         loop.batch_losses[step] = loop.batch_loss / job.batch_rows
-        place.position += job.batch_rows
-        place.loss += loop.batch_loss
+        cursor.position += job.batch_rows
+        cursor.loss += loop.batch_loss
         loop.rows_done, loop.batch_loss, step = 0, 0.0, step + 1
-        if place.position == place.rows:
-            loop.epoch_losses[epoch] = place.last_loss = place.loss / place.rows
-            place.epoch, place.position, place.loss, epoch = place.epoch + 1, 0, 0.0, epoch + 1
+        if cursor.position == cursor.rows:
+            loop.epoch_losses[epoch] = cursor.last_loss = cursor.loss / cursor.rows
+            cursor.epoch, cursor.position, cursor.loss, epoch = cursor.epoch + 1, 0, 0.0, epoch + 1
         if step == steps:
             break
     return 0
 
 
 class Epochs:
-    """Runs a `Run` through a `Workspace`, and writes its `History`."""
+    """Runs a `TrainingState` through a `Workspace`, and writes its `History`."""
 
     def __init__(
         self,
-        run: Run,
+        state: TrainingState,
         workspace: Workspace,
         seed: int,
         order: Callable[[int], Any] | None,
         record_batches: bool,
     ) -> None:
-        self.run, self.history, self.first_loss = run, History(), math.inf
+        self.state, self.history, self.first_loss = state, History(), math.inf
         self._workspace, self._order, self._record_batches = workspace, order, record_batches
-        self._loop = _Loop(*map(address_of, (workspace.job, run.stepper.updater.job, run.place)), seed)
-        run.pace = run.pace or max(1, min(8192, _FIRST_TURN // run.stepper.updater.job.cost) // workspace.job.capacity)
+        self._loop = _Loop(*map(address_of, (workspace.job, state.stepper.updater.job, state.cursor)), seed)
+        if state.pacer is None or state.pacer.choices != workspace.thread_choices:
+            rows = min(8192, _FIRST_TURN // state.stepper.updater.job.cost)
+            first = Turn(workspace.job.team.shares, slices=max(1, rows // workspace.job.capacity))
+            state.pacer = Pacer(workspace.thread_choices, first)
+        self._pacer = state.pacer
         self._orders: dict[int, np.ndarray] = {}
         self._batch_losses: list[float] = []
         self._lap = time.perf_counter()
 
     def diverged(self, sign: str) -> Diverged:
-        stepper = self.run.stepper
+        stepper = self.state.stepper
         rate = stepper.rate(max(stepper.steps - 1, 0))
-        epoch = self.run.place.epoch + (self.run.place.position > 0 or not stepper.steps)
+        epoch = self.state.cursor.epoch + (self.state.cursor.position > 0 or not stepper.steps)
         advice = f"Try a lower learning rate, such as {rate / 10:.2g}, or clip_norm, or scale the data."
         return Diverged(
             f"Training diverged in epoch {epoch}, at update {stepper.steps} and a rate of {rate:g}: {sign}. {advice}"
@@ -127,30 +130,37 @@ class Epochs:
 
     def take_turn(self, last_epoch: int) -> None:
         """Train for a moment, or until this many epochs are done."""
-        loop, place, stepper = self._loop, self.run.place, self.run.stepper
-        first_epoch, first_step, batches_done = place.epoch, stepper.steps, place.batches_done
+        loop, cursor, stepper = self._loop, self.state.cursor, self.state.stepper
+        first_epoch, first_step, batches_done = cursor.epoch, stepper.steps, cursor.batches_done
+        threads, slices = self._pacer.turn
+        self._use_threads(threads)
         if self._order:
-            last_epoch = min(last_epoch, first_epoch + 1 + _MOST_ORDERED_ROWS // place.rows)
-        steps = min((last_epoch - first_epoch) * place.batches - batches_done, self.run.pace)
-        epochs = -(-(batches_done + steps) // place.batches)
+            last_epoch = min(last_epoch, first_epoch + 1 + _MOST_ORDERED_ROWS // cursor.rows)
+        steps = min((last_epoch - first_epoch) * cursor.batches - batches_done, slices)
+        epochs = -(-(batches_done + steps) // cursor.batches)
         stepper.prepare_rates(steps)
         orders, epoch_losses, batch_losses = self._orders_from(first_epoch, epochs), np.empty(epochs), np.empty(steps)
         loop.orders, loop.epoch_losses, loop.batch_losses = map(address_of, (orders, epoch_losses, batch_losses))
 
         started = time.perf_counter()
-        with self.run.turn:
-            failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, self.run.pace)
-        pace = int(loop.slices * _TURN / max(time.perf_counter() - started, 1e-6))
-        self.run.pace = max(1, min(pace, 8 * self.run.pace, _MOST_STEPS))
+        with self.state.turn:
+            failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, slices)
+        self._pacer.record(loop.slices, time.perf_counter() - started)
         if failed:
             raise self.diverged("the loss is no longer finite")
-        starts = [first_step - batches_done + i * place.batches for i in range(place.epoch - first_epoch)]
+        starts = [first_step - batches_done + i * cursor.batches for i in range(cursor.epoch - first_epoch)]
         self._record(starts, epoch_losses, batch_losses[: stepper.steps - first_step])
+
+    def _use_threads(self, threads: int) -> None:
+        team, updater = self._workspace.job.team, self.state.stepper.updater
+        team.shares = threads
+        if updater.job.team.shares != threads:
+            updater.use_team(team)
 
     def _orders_from(self, first: int, count: int) -> np.ndarray | None:
         if self._order is None:
             return None
-        rows, known = self.run.place.rows, self._orders
+        rows, known = self.state.cursor.rows, self._orders
         self._orders = {
             epoch: known[epoch] if epoch in known else checked_indices(self._order(epoch), rows, "order")
             for epoch in range(first, first + count)
@@ -167,12 +177,12 @@ class Epochs:
         if self._record_batches:
             self._batch_losses += batch_losses.tolist()
             for start in starts:
-                later = self.run.stepper.steps - start - self.run.place.batches
+                later = self.state.stepper.steps - start - self.state.cursor.batches
                 ended = len(self._batch_losses) - later
                 history.batch_loss.append(np.array(self._batch_losses[:ended]))
                 del self._batch_losses[:ended]
         if starts:
             before, self._lap = self._lap, time.perf_counter()
             history.loss += epoch_losses[: len(starts)].tolist()
-            history.lr += map(self.run.stepper.rate, starts)
+            history.lr += map(self.state.stepper.rate, starts)
             history.seconds += [(self._lap - before) / len(starts)] * len(starts)

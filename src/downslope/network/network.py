@@ -1,9 +1,6 @@
 """A dense network: its weights, and what it makes of some rows."""
 
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,14 +8,11 @@ from numpy.typing import DTypeLike
 
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
 from downslope.network.activations import ACTIVATIONS
+from downslope.network.continuation import Continuation
 from downslope.network.data import Data, checked_examples, checked_inputs, require_finite
-from downslope.network.epochs import Diverged
 from downslope.network.losses import LOSSES
-from downslope.network.run import Run, run_for
 from downslope.network.workspace import Architecture, Workspace
-from downslope.rules import Rule
 from downslope.settings import Count, require
-from downslope.stepping.options import Options
 from downslope.stepping.saving import complete
 from downslope.storage import StrPath, read_archive, write_archive
 
@@ -55,15 +49,13 @@ class Network:
         for matrix in self.weights:
             matrix[...] = random.normal(0, (gain / len(matrix)) ** 0.5, matrix.shape)
 
-    def _allocate(self, architecture: Architecture, dtype: DTypeLike) -> None:
+    def _allocate(self, architecture: Architecture, dtype: DTypeLike, saved: dict[str, Any] | None = None) -> None:
         if str(getattr(dtype, "__name__", dtype)) not in ("float32", "float64", "float"):
             raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
         self._architecture = architecture
         self._parameters = aligned_zeros(architecture.parameter_count, dtype)
-        self._in_training = threading.Lock()
         self._idle: dict[str, Workspace] = {}
-        # What `train` needs in order to continue: in use, or as a checkpoint held it.
-        self._run: Run | dict[str, Any] | None = None
+        self.continuation = Continuation(architecture, self._parameters, saved)  # for `train` alone
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -103,9 +95,7 @@ class Network:
     @property
     def epochs(self) -> int:
         """The whole epochs trained with the present rule."""
-        if isinstance(self._run, Run):
-            return self._run.place.epoch
-        return self._run["epoch"] if self._run else 0
+        return self.continuation.epochs
 
     def predict(self, X: Any, threads: int | None = None) -> np.ndarray:
         """Return probabilities or values, shaped (rows, outputs). A row's result does not depend on the others."""
@@ -148,11 +138,11 @@ class Network:
 
     def state_dict(self, training: bool = True) -> dict[str, Any]:
         """Return a copy of the network as JSON values and arrays, with what `train` needs in order to continue."""
-        state, run = self._architecture._asdict() | {"sizes": list(self.sizes)}, self._run
-        with run.turn if isinstance(run, Run) else nullcontext():
+        state = self._architecture._asdict() | {"sizes": list(self.sizes)}
+        with self.continuation.paused():
             state["parameters"] = self._parameters.copy()
-            if training and run is not None:
-                state["training"] = run.export() if isinstance(run, Run) else deepcopy(run)
+            if training and (saved := self.continuation.export()) is not None:
+                state["training"] = saved
         return state
 
     @classmethod
@@ -180,9 +170,8 @@ class Network:
             parameters = state["parameters"]
             if parameters.shape != (architecture.parameter_count,) or not np.isfinite(parameters).all():
                 raise ValueError(f"The saved weights are not finite, or do not fit the layers {architecture.sizes}.")
-            self._allocate(architecture, parameters.dtype.name)
+            self._allocate(architecture, parameters.dtype.name, state.get("training"))
             self._parameters[:] = parameters
-            self._run = deepcopy(state.get("training"))
 
     def __repr__(self) -> str:
         return f"Network({list(self.sizes)}, loss={self.loss!r}, activation={self.activation!r}, dtype='{self.dtype}')"
@@ -190,27 +179,6 @@ class Network:
 
 def examples_for(net: Network, X: Any, y: Any, sample_weight: Any = None, *, rows: Any = None, role: str = "") -> Data:
     return checked_examples(X, y, sample_weight, net.sizes, net.loss, net.dtype, rows, role)
-
-
-@contextmanager
-def run_of(net: Network, rule: Rule, options: Options, restore_best: bool) -> Iterator[Run]:
-    """Yield the network's run, and leave it with the right weights however training ends."""
-    if not net._in_training.acquire(blocking=False):
-        raise RuntimeError("This network is already being trained, by another thread or the call around this one.")
-    with ExitStack() as on_exit:
-        on_exit.callback(net._in_training.release)
-        net._run = run = run_for(net._run, net._architecture, net._parameters, rule, options)
-        try:
-            yield run
-        except Diverged:
-            net._run = None
-            raise
-        except BaseException:  # such as Ctrl-C, in the middle of an epoch
-            run.show_if_finite()
-            raise
-        finally:
-            if restore_best and run.best is not None:
-                run.show(run.best)
 
 
 def _checked_architecture(sizes: Sequence[int], activation: str, loss: str) -> Architecture:

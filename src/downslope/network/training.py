@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from downslope.network.epochs import Epochs, History
-from downslope.network.network import Network, examples_for, run_of
-from downslope.network.run import Run
+from downslope.network.network import Network, examples_for
+from downslope.network.state import TrainingState
 from downslope.network.watcher import Watcher
 from downslope.network.workspace import Workspace
 from downslope.rules import Rule
@@ -60,7 +60,7 @@ def train(
         batch_size: None for full batch. A short last batch is kept.
         seed: for shuffling, dropout and a rule's noise.
         threads: None takes as many as help. The result is the same for any number.
-        order: a function from the epoch (from 0) to its order of rows, in place of shuffling.
+        order: a function from the epoch (from 0) to its order of rows, in cursor of shuffling.
         rows: the numbers of the rows to train on, which saves copying them.
         sample_weight: each row's weight in the loss, rescaled to average 1.
         dropout: the share of hidden units dropped for each row. `input_dropout` is the same for inputs.
@@ -96,55 +96,54 @@ def train(
 
     options = Options(groups, clip_value, clip_norm, average, plateau, l2, seed)
 
-    with run_of(net, rule, options, restore_best) as run:
-        workspace = Workspace(run.architecture, run.weights, data, threads, run.gradient, batch_size)
+    with net.continuation.training(rule, options, restore_best) as state:
+        workspace = Workspace(state.architecture, state.weights, data, threads, state.gradient, batch_size)
         job = workspace.job
         job.dropout, job.input_dropout, job.shuffled = dropout, input_dropout, bool(shuffle) and order is None
-        run.use_data(data.rows, batch_size)
-        run.stepper.updater.use_team(job.team)
+        state.use_data(data.rows, batch_size)
         key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> 1)
-        loop, place = Epochs(run, workspace, key, order, record_batches), run.place
+        loop, cursor = Epochs(state, workspace, key, order, record_batches), state.cursor
         watcher = Watcher(net, loop, data, held_out, metric, threads, min_delta)
-        last, each_epoch = place.epoch + epochs, watcher.watches or plateau or callback
+        last, each_epoch = cursor.epoch + epochs, watcher.watches or plateau or callback
 
-        with _progress_bar(run, loop.history, last, progress) as refresh_bar:
-            while (epoch := place.epoch) < last:
+        with _progress_bar(state, loop.history, last, progress) as refresh_bar:
+            while (epoch := cursor.epoch) < last:
                 if stop and stop.is_set():
-                    run.show_if_finite()
+                    state.show_if_finite()
                     break
                 loop.take_turn(epoch + 1 if each_epoch else last)
                 refresh_bar()
-                if place.epoch == epoch:
+                if cursor.epoch == epoch:
                     continue
-                if not each_epoch and place.epoch < last:
+                if not each_epoch and cursor.epoch < last:
                     watcher.keep_progress()
                     continue
                 watcher.end_epoch()
                 if callback:
                     result = callback(net, loop.history)
-                    run.adopt_edits()
+                    state.adopt_edits()
                     if asks_to_stop(result):
                         break
-                if patience and run.waited >= patience:
+                if patience and state.waited >= patience:
                     break
     return loop.history
 
 
 @contextmanager
-def _progress_bar(run: Run, history: History, last: int, wanted: bool) -> Iterator[Callable[[], None]]:
+def _progress_bar(state: TrainingState, history: History, last: int, wanted: bool) -> Iterator[Callable[[], None]]:
     if not wanted:
         yield lambda: None
         return
     from rich.console import Console
     from rich.progress import Progress
 
-    first, place = run.place.epoch, run.place
+    first, cursor = state.cursor.epoch, state.cursor
     with Progress(console=Console(stderr=True)) as bar:
         task = bar.add_task("Training", total=last - first)
 
         def refresh() -> None:
             loss = f", loss {history.loss[-1]:.4g}" if history.loss else ""
-            done = place.epoch - first + place.position / place.rows
-            bar.update(task, completed=done, description=f"Epoch {place.epoch} of {last}{loss}")
+            done = cursor.epoch - first + cursor.position / cursor.rows
+            bar.update(task, completed=done, description=f"Epoch {cursor.epoch} of {last}{loss}")
 
         yield refresh

@@ -27,25 +27,25 @@ class Watcher:
         threads: int | None,
         min_delta: float,
     ) -> None:
-        self._run = run = loop.run
+        self._state = state = loop.state
         self._net, self._loop, self._metric, self._min_delta = net, loop, metric, min_delta
-        self._training_loss = lambda: Workspace(run.architecture, run.network_weights, data, threads).sweep()
-        self._validation = held_out and Workspace(run.architecture, run.network_weights, held_out, threads)
+        self._training_loss = lambda: Workspace(state.architecture, state.network_weights, data, threads).sweep()
+        self._validation = held_out and Workspace(state.architecture, state.network_weights, held_out, threads)
         self.watches = bool(held_out or metric)
         self._best_score, self._checked = math.inf, 0
         if not self.watches:
-            run.forget_best()
-        elif run.best is not None:  # scored again, since an earlier call may have watched something else
-            run.show(run.best)
+            state.forget_best()
+        elif state.best is not None:  # scored again, since an earlier call may have watched something else
+            state.show(state.best)
             self._best_score = self._score(History())
-        if run.place.judged < run.place.epoch and not run.place.position:  # interrupted as it ended
+        if state.cursor.judged < state.cursor.epoch and not state.cursor.position:  # interrupted as it ended
             self._judge(History())
 
     def keep_progress(self) -> None:
         """While the loss is near its lowest, show the weights, so that a late divergence does not lose them."""
         losses = self._loop.history.loss
         if len(losses) > 1 and losses[-1] <= 1.5 * min(losses):
-            self._run.show_if_finite()
+            self._state.show_if_finite()
 
     def end_epoch(self) -> None:
         history = self._loop.history
@@ -55,18 +55,18 @@ class Watcher:
 
     def _judge(self, history: History) -> bool:
         """Show and score the weights, and return whether they are the best so far."""
-        run = self._run
-        run.show()
-        score = self._score(history) if self.watches else run.place.last_loss
+        state = self._state
+        state.show()
+        score = self._score(history) if self.watches else state.cursor.last_loss
         improved = self.watches and score < self._best_score
-        with run.turn:
+        with state.turn:
             if self.watches:
-                run.waited = 0 if score < self._best_score - self._min_delta else run.waited + 1
-            if run.stepper.options.plateau:
-                run.stepper.observe(score)
-            run.place.judged = run.place.epoch
+                state.waited = 0 if score < self._best_score - self._min_delta else state.waited + 1
+            if state.stepper.options.plateau:
+                state.stepper.observe(score)
+            state.cursor.judged = state.cursor.epoch
             if improved:
-                run.best, self._best_score = run.shown.copy(), score
+                state.best, self._best_score = state.shown.copy(), score
         return improved
 
     def _score(self, history: History) -> float:
@@ -78,14 +78,14 @@ class Watcher:
 
     def _require_sound(self) -> None:
         """Catch the divergence that a finite loss hides, before the network is given the new weights."""
-        loop, run = self._loop, self._run
+        loop, state = self._loop, self._state
         losses, self._checked = loop.history.loss[self._checked :], len(loop.history.loss)
-        if not np.isfinite(run.weights).all():
+        if not np.isfinite(state.weights).all():
             raise loop.diverged("the weights are no longer finite")
         # The first batch may just have been an easy one, so the earlier weights are tried on all the rows.
         if losses[-1] > _BLOW_UP * (1 + loop.first_loss):
             before = self._training_loss()
             if losses[-1] > _BLOW_UP * (1 + before):
                 raise loop.diverged(f"the loss grew from {before:.3g} to {losses[-1]:.3g}")
-        if max(losses) > _LARGE_LOSS and not all(p.is_finite() for p in run.stepper.parameters.values()):
+        if max(losses) > _LARGE_LOSS and not all(p.is_finite() for p in state.stepper.parameters.values()):
             raise loop.diverged("the gradients are so large that the rule's state overflowed")

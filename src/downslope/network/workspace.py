@@ -11,14 +11,15 @@ from downslope.kernels.products.rows import source_of
 from downslope.kernels.runtime.compiling import entry_point, machine_code
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
-from downslope.kernels.runtime.threads import team_for
+from downslope.kernels.runtime.threads import team_for, threads_for
 from downslope.network.activations import ACTIVATIONS
-from downslope.network.backprop import Layer, Pass, gradient_share, panels_share, run_slice
+from downslope.network.backprop import Layer, Propagation, gradient_share, panels_share, run_slice
 from downslope.network.data import Data
 from downslope.network.losses import loss_kind
 
 _CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
 _WORK_PER_THREAD = 120_000  # weights times rows; less than this does not repay sharing
+_UPDATE_ROWS = 32  # an update takes about as long as this many rows
 _WORK_PER_CALL = 1_000_000_000  # after this much, Python gets a turn to notice Ctrl-C
 
 
@@ -40,7 +41,7 @@ class Architecture(NamedTuple):
 
 
 class Workspace:
-    """A `Pass` over some data, with the memory behind it. Without a `gradient` to write, it only goes forward."""
+    """A `Propagation` over some data, with the memory behind it. Without a `gradient` to write, it only goes forward."""
 
     def __init__(
         self,
@@ -55,8 +56,10 @@ class Workspace:
         sizes, self.precision = shape.sizes, weights.dtype
         self.lanes = lanes = lane_count(self.precision)
         rows = min(batch_size or data.rows, data.rows)
-        team = team_for(threads, min(rows * weights.size // _WORK_PER_THREAD, -(-rows // lanes)))
-        self.job = job = Pass(team=team, depth=len(sizes) - 1, batch_rows=max(rows, 1))
+        self.thread_choices, likely = _thread_choices(threads, weights.size, rows, lanes, timed=batch_size is not None)
+        most_threads = self.thread_choices[-1]
+        self.job = job = Propagation(team=team_for(most_threads), depth=len(sizes) - 1, batch_rows=max(rows, 1))
+        job.team.shares = likely
         job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
         job.panels_share = machine_code(panels_share, self.precision)
 
@@ -66,15 +69,15 @@ class Workspace:
         else:
             # Each slice rewrites the whole gradient, so where that is large, so are the slices.
             room = max(_CACHE_PER_THREAD // weights.itemsize, weights.size)
-            most = team.shares * max(64, room // job.height)
+            most = likely * max(64, room // job.height)
             job.gradient_share = machine_code(gradient_share, self.precision)
         slices = -(-max(rows, 1) // max(most, 1))
         panels = -(-max(rows, 1) // (slices * lanes))
         job.capacity = panels * lanes
 
-        job.values = self._vectors(job.height * (team.shares if gradient is None else panels))
-        job.errors = self._vectors(job.height * 2 * team.shares)
-        job.picked = self._keep(aligned_zeros(lanes * team.shares, np.int64))
+        job.values = self._vectors(job.height * (most_threads if gradient is None else panels))
+        job.errors = self._vectors(job.height * 2 * most_threads)
+        job.picked = self._keep(aligned_zeros(lanes * most_threads, np.int64))
         job.losses = self._keep(aligned_zeros(panels + ALIGNMENT // 8, np.float64))
         self.use(data)
 
@@ -124,6 +127,15 @@ class Workspace:
         return loss.value / max(job.rows, 1)
 
 
-def _add_slice(job: Pass, loss: Pointer[float]) -> int:
+def _thread_choices(threads: int | None, weights: int, rows: int, lanes: int, timed: bool) -> tuple[list[int], int]:
+    """Return the numbers of threads that are worth timing, and the one that is likely to be best."""
+    likely = threads_for(threads, min(rows * weights // _WORK_PER_THREAD, -(-rows // lanes)))
+    if threads or not timed:
+        return [likely], likely
+    most = threads_for(None, 2 * (rows + _UPDATE_ROWS) * weights // _WORK_PER_THREAD)
+    return sorted({likely, most, *(2**power for power in range(most.bit_length()))}), likely
+
+
+def _add_slice(job: Propagation, loss: Pointer[float]) -> int:
     loss[0] = run_slice(job, loss[0])
     return 0

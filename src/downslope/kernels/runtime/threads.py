@@ -54,12 +54,17 @@ class Team(ctypes.Structure):
     shares: int
 
 
-def team_for(threads: int | None, useful: int) -> Team:
-    """Return a team of `threads`; or for None, of as many as are `useful` and this process is allowed."""
+def threads_for(threads: int | None, useful: int) -> int:
+    """Return `threads`; or for None, as many as are `useful` and this process is allowed."""
     if threads is None:
         threads = min(useful, allowance()) if useful > 1 else 1
     require(Count, threads=threads)
-    team = Team(address_of(_seats), min(threads, MOST_THREADS))
+    return min(threads, MOST_THREADS)
+
+
+def team_for(threads: int | None, useful: int = 1) -> Team:
+    """Return a team of the size that `threads_for` gives. Its `shares` may be lowered between jobs."""
+    team = Team(address_of(_seats), threads_for(threads, useful))
     _hire(team)
     return team
 

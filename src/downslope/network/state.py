@@ -8,6 +8,7 @@ import numpy as np
 
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros, struct
 from downslope.kernels.updates.job import GRADIENT
+from downslope.network.pacing import Pacer
 from downslope.network.workspace import Architecture
 from downslope.rules import Rule
 from downslope.schedules import with_epoch_length
@@ -18,7 +19,7 @@ from downslope.stepping.stepper import Stepper
 
 
 @struct
-class Place(ctypes.Structure):
+class Cursor(ctypes.Structure):
     """The place in the data. Compiled code moves it along with the weights, so an interrupt cannot part them."""
 
     epoch: int
@@ -43,7 +44,7 @@ class Place(ctypes.Structure):
         return 0 < self.batch_size <= self.rows and self.position < self.rows and not self.position % self.batch_size
 
 
-class Run:
+class TrainingState:
     """The weights that gradients are taken at, the rule's state, the place in the data, and the best epoch.
 
     The network itself only ever shows the weights to predict with, which may be averaged or from an earlier epoch.
@@ -52,12 +53,12 @@ class Run:
     def __init__(self, architecture: Architecture, network_weights: np.ndarray, rule: Rule, options: Options) -> None:
         self.network_weights = network_weights
         self.turn = threading.RLock()  # held while it changes, since another thread may be saving it
-        self.architecture, self.place = architecture, Place(rows=1, batch_size=1)
+        self.architecture, self.cursor = architecture, Cursor(rows=1, batch_size=1)
         count = architecture.parameter_count
         self.weights, self.gradient, self.shown = (aligned_zeros(count, network_weights.dtype) for _ in range(3))
         self.stepper = Stepper(self._named(self.weights), rule, options, threads=1)
         self.stepper.updater.arrays[:, GRADIENT] = [address_of(g) for g in self._named(self.gradient).values()]
-        self.pace = 0  # the slices that compiled code gets through in one turn, once that is known
+        self.pacer: Pacer | None = None
         self.forget_best()
 
     def _named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
@@ -72,11 +73,11 @@ class Run:
 
     def use_data(self, rows: int, batch_size: int) -> None:
         """An epoch that was interrupted goes on from where it was, unless the batches have changed."""
-        place = self.place
-        if (place.rows, place.batch_size) != (rows, batch_size):
-            place.rows, place.batch_size, place.position, place.loss = rows, batch_size, 0, 0
-            self.pace = 0
-        self.stepper.use_epoch_length(*_epoch_length(place, self.stepper.steps))
+        cursor = self.cursor
+        if (cursor.rows, cursor.batch_size) != (rows, batch_size):
+            cursor.rows, cursor.batch_size, cursor.position, cursor.loss = rows, batch_size, 0, 0
+            self.pacer = None
+        self.stepper.use_epoch_length(*_epoch_length(cursor, self.stepper.steps))
 
     def show(self, weights: np.ndarray | None = None) -> None:
         """Give the network these weights, or else the present ones to predict with."""
@@ -104,58 +105,37 @@ class Run:
         """Return a copy, as JSON values and arrays."""
         arrays = {"weights": self.weights, "shown": self.shown, "best": self.best}
         return {
-            **{name: getattr(self.place, name) for name in Place.__annotations__},
+            **{name: getattr(self.cursor, name) for name in Cursor.__annotations__},
             **{name: None if array is None else array.copy() for name, array in arrays.items()},
             "waited": self.waited,
-            "rates": self._sample_rates(self.place, self.stepper.steps),
+            "rates": self._sample_rates(self.cursor, self.stepper.steps),
             "optimizer": export_state(self.stepper),
         }
 
     def resume(self, saved: dict[str, Any]) -> None:
         """Go on from what `export` gave, if that came from an equal rule."""
         with complete("checkpoint"):
-            state = saved["optimizer"]
+            optimizer = saved["optimizer"]
             for name, parameter in self.stepper.parameters.items():
-                if not is_same_rule(state["parameters"][name]["rule"], parameter.rule.rule):
+                if not is_same_rule(optimizer["parameters"][name]["rule"], parameter.rule.rule):
                     return
             require(Whole, **{name: saved[name] for name in ("epoch", "position", "waited")})
-            place = Place(*(saved[name] for name in Place.__annotations__))
-            if not place.is_possible():
+            cursor = Cursor(*(saved[name] for name in Cursor.__annotations__))
+            if not cursor.is_possible():
                 raise ValueError("The checkpoint's place in the data is impossible.")
-            rates = self._sample_rates(place, state["steps"])
+            rates = self._sample_rates(cursor, optimizer["steps"])
             if len(rates) != len(saved["rates"]) or not np.allclose(rates, saved["rates"], rtol=1e-9, atol=0):
                 return
-            import_state(self.stepper, state, same_options=False)
+            import_state(self.stepper, optimizer, same_options=False)
             self.weights[:], self.shown[:] = saved["weights"], saved["shown"]
-            self.place, self.best, self.waited = place, saved["best"], saved["waited"]
+            self.cursor, self.best, self.waited = cursor, saved["best"], saved["waited"]
 
-    def _sample_rates(self, place: Place, steps: int) -> list[float]:
+    def _sample_rates(self, cursor: Cursor, steps: int) -> list[float]:
         """Functions cannot be saved or compared, so they are told apart by the first and last rates they gave."""
-        rates = (with_epoch_length(rule.lr, *_epoch_length(place, steps)) for rule in self.stepper.rules)
+        rates = (with_epoch_length(rule.lr, *_epoch_length(cursor, steps)) for rule in self.stepper.rules)
         return [float(lr(step)) for lr in rates if callable(lr) for step in (0, max(steps - 1, 0))]
 
 
-def _epoch_length(place: Place, steps: int) -> tuple[int, int]:
+def _epoch_length(cursor: Cursor, steps: int) -> tuple[int, int]:
     """The arguments of `with_epoch_length`."""
-    return place.batches, place.epoch * place.batches + place.batches_done - steps
-
-
-def run_for(
-    previous: Run | dict[str, Any] | None,
-    architecture: Architecture,
-    network_weights: np.ndarray,
-    rule: Rule,
-    options: Options,
-) -> Run:
-    """Return the run that continues `previous` if the rule is equal, and otherwise starts afresh."""
-    if isinstance(previous, Run) and (previous.stepper.rules[0], previous.stepper.options) == (rule, options):
-        run = previous
-    else:
-        run = Run(architecture, network_weights, rule, options)
-        if isinstance(previous, Run):
-            previous = previous.export() if type(previous.stepper.rules[0]) is type(rule) else None
-        if previous is not None:
-            run.resume(previous)
-    if run.adopt_edits():
-        run.forget_best()
-    return run
+    return cursor.batches, cursor.epoch * cursor.batches + cursor.batches_done - steps

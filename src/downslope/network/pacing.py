@@ -1,0 +1,62 @@
+"""Times the compiled turns, to choose the length of the next and its number of threads.
+
+What a thread more is worth cannot be worked out beforehand. It depends on whether the cores share a cache, and on
+who else is using them, and both change during a run. Results do not depend on the number, so it may change too.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_TURN = 0.02  # seconds of compiled code between Python's chances to see Ctrl-C
+_TRIAL = 0.002  # seconds in a turn that tries another number of threads
+_TRIAL_BUDGET = 0.015  # the share of the time that trials may lose
+_CHANGING = 0.0003  # seconds lost in any trial, to waking threads and moving their memory
+_MOST_SLICES = 1 << 14  # in one turn, which bounds the table of rates
+
+
+class Turn(NamedTuple):
+    threads: int
+    slices: int
+
+
+class Pacer:
+    """Keeps to the fastest of some numbers of threads, and now and then tries the one above or below it.
+
+    Attributes:
+        turn: the one to take next.
+    """
+
+    def __init__(self, choices: Sequence[int], first: Turn) -> None:
+        self.choices, self.turn = choices, first
+        self._best = first.threads
+        self._slice_seconds = 0.0  # with the best, lately
+        self._direction = -1
+        self._savings = 0.0  # the seconds that trials may still lose
+
+    def record(self, slices: int, seconds: float) -> None:
+        """Note how far the turn got and how long it took, and plan the next."""
+        slice_seconds, was_trial = max(seconds, 1e-6) / slices, self.turn.threads != self._best
+        if not was_trial:
+            self._slice_seconds = slice_seconds
+            self._savings += _TRIAL_BUDGET * seconds
+        elif slice_seconds < self._slice_seconds:
+            self._best, self._slice_seconds = self.turn.threads, slice_seconds
+            self._savings = min(self._savings, 0) - _CHANGING
+        else:
+            lost = seconds - slices * self._slice_seconds
+            self._savings = min(self._savings, 0) - _CHANGING - min(lost, seconds / 2)
+            self._direction = -self._direction
+
+        if not was_trial and self._savings > 0 and len(self.choices) > 1:
+            self.turn = Turn(self._neighbour(), self._slices_in(_TRIAL))
+        else:
+            self.turn = Turn(self._best, self._slices_in(_TURN))
+
+    def _neighbour(self) -> int:
+        position = self.choices.index(self._best)
+        if not 0 <= position + self._direction < len(self.choices):
+            self._direction = -self._direction
+        return self.choices[position + self._direction]
+
+    def _slices_in(self, seconds: float) -> int:
+        return max(1, min(int(seconds / self._slice_seconds), _MOST_SLICES))
