@@ -91,6 +91,33 @@ def test_shapes_on_either_side_of_every_tile_and_block(dtype):
         assert_matches_torch(*problem(random.choice(list(TASKS)), hidden, inputs, rows, dtype=dtype, activation="tanh"))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_few_rows_through_layers_of_every_width(rows, dtype):
+    random = np.random.default_rng(rows)
+    for width in range(1, 70):
+        task, activation = (random.choice(list(choices)) for choices in (TASKS, ACTIVATIONS))
+        assert_matches_torch(*problem(task, (width, 70 - width), width, rows, dtype=dtype, activation=activation))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_deviance_is_exact_for_counts_of_any_size(dtype):
+    net, tolerance = ds.Network([1, 1], "poisson", dtype=dtype), 4 * np.finfo(dtype).eps
+    for count in np.geomspace(1e-25, 1e25, 200).astype(dtype).tolist():
+        deviance = 2 * (count * np.log(count) - count + 1)  # the rate is 1
+        assert_allclose(net.evaluate([[0.0]], [count]), deviance, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+@pytest.mark.parametrize("row", [0, 50_001, 99_999])
+def test_one_bad_number_is_found_among_many(row, value):
+    X = np.ones((100_000, 7), np.float32)
+    X[row, 6] = value
+    for layout in (X, np.asfortranarray(X)):
+        with pytest.raises(ValueError, match=f"at row {row}, column 6"):
+            ds.Network([7, 1]).evaluate(layout, np.zeros(len(X)), threads=2)
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 def test_the_loss_stays_exact_when_the_probabilities_saturate(task):
     net, X, y = problem(task)

@@ -1,4 +1,5 @@
 import _thread
+import itertools
 import pickle
 import threading
 import tracemalloc
@@ -10,6 +11,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import downslope as ds
+from downslope.network.pacing import Pacer, Turn
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(203, 6))
@@ -85,11 +87,11 @@ def test_the_seed_decides_the_result():
     assert not np.array_equal(same, other)
 
 
-@pytest.mark.parametrize("batch_size", [1, 33, 200, None])
+@pytest.mark.parametrize("batch_size", [1, 3, 33, 200, None])
 @pytest.mark.parametrize("rule", [ds.Adam(), ds.Muon()], ids=["adam", "muon"])
 def test_any_number_of_threads_gives_the_same_bits(rule, batch_size):
     many, results = (np.tile(X, (1 if batch_size else 20, 1)), np.tile(y, 1 if batch_size else 20)), []
-    for threads in (1, 2, 3, 7):
+    for threads in (1, 2, 3, 7, None):
         net = network()
         history = ds.train(net, *many, rule, 2, batch_size, threads=threads, dropout=0.2, clip_norm=0.5)
         results.append([*net.parameters, *history.loss])
@@ -107,17 +109,44 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(option):
     assert_allclose(net.predict(ones[:1]), 1)
 
 
-def test_the_gradient_passes_through_the_same_dropout_mask():
+def test_a_row_is_dropped_alike_in_batches_of_any_size():
+    losses = [trained(ds.SGD(0), batch_size=size, dropout=0.3, input_dropout=0.2)[1].loss for size in (1, 3, 50, None)]
+    assert_allclose(losses[1:], [losses[0]] * 3, rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [2, len(X)])
+def test_the_gradient_passes_through_the_same_dropout_mask(rows):
     def one_step(shift, lr):
         net = ds.Network([6, 9, 8, 3], activation="tanh", dtype="float64")
         net.parameters[:] += shift
         before = net.parameters.copy()
-        history = ds.train(net, X, y, ds.SGD(lr), 1, None, dropout=0.3, input_dropout=0.1)
+        history = ds.train(net, X[:rows], y[:rows], ds.SGD(lr), 1, None, dropout=0.3, input_dropout=0.1)
         return history.loss[0], before - net.parameters
 
     gradient = one_step(0, 1.0)[1]
     direction = np.random.default_rng(0).normal(size=gradient.size) * 1e-6
     assert_allclose((one_step(direction, 0)[0] - one_step(-direction, 0)[0]) / 2, gradient @ direction, rtol=1e-6)
+
+
+@pytest.mark.parametrize("left_over", [1, 5, 17, 40])
+def test_a_short_batch_after_a_long_one_has_only_its_own_gradient(left_over):
+    net, by_hand, cut = network("float64"), network("float64"), len(X) - left_over
+    ds.train(net, X, y, ds.SGD(0.1), 1, cut, shuffle=False)
+    for rows in (slice(cut), slice(cut, None)):
+        by_hand.parameters[:] -= 0.1 * by_hand.gradient(X[rows], y[rows])[1]
+    assert_allclose(net.parameters, by_hand.parameters, atol=1e-14)
+
+
+def test_changing_the_threads_at_every_turn_gives_the_same_bits(monkeypatch):
+    def record(pacer, slices, seconds):
+        pacer.turn = Turn(next(threads), slices=3)
+
+    threads, many = itertools.cycle([1, 3, 2, 4]), (np.tile(X, (30, 1)), np.tile(y, 30))
+    steady, changing = network(), network()
+    ds.train(steady, *many, ds.Muon(), 4, 3000, threads=1)
+    monkeypatch.setattr(Pacer, "record", record)
+    ds.train(changing, *many, ds.Muon(), 4, 3000, threads=4)
+    assert_array_equal(changing.parameters, steady.parameters)
 
 
 def test_training_on_listed_rows_equals_training_on_a_copy_of_them():

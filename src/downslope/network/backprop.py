@@ -5,112 +5,82 @@ in memory as one more row, so each layer's input ends in a unit that is always 1
 
 Threads first share out the panels, for the forward and backward passes, and then the rows of the weight
 matrices, for the gradient. Neither cuts a sum in two, so the result is the same for any number of threads.
+
+Handing every activation from thread to thread is slow where a batch is large beside its network. There the even
+and the odd panels are two *strands*, each with its own sum for the gradient, so two threads need not meet until
+those are joined. One thread, or ten, takes the same two sums.
 """
 
-import ctypes
-
 from downslope.kernels.products.matrices import outer_sum, times, transposed_times, turn
-from downslope.kernels.products.rows import Source, gather, scrambled, shuffle
+from downslope.kernels.products.rows import fetch, gather
 from downslope.kernels.runtime.compiling import compiled
-from downslope.kernels.runtime.lanes import filled, total, uniform, width
-from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, address, reals, struct
-from downslope.kernels.runtime.threads import Team, portion, together
+from downslope.kernels.runtime.lanes import filled, total, width
+from downslope.kernels.runtime.pointers import Lanes, Pointer, call, reals
+from downslope.kernels.runtime.threads import portion
 from downslope.network.activations import activate
-from downslope.network.losses import loss_and_errors, to_predictions
-
-
-@struct
-class Layer(ctypes.Structure):
-    weights: Pointer[Real]  # (inputs + 1, outputs)
-    gradient: Pointer[Real]
-    inputs: int
-    outputs: int
-    below: int  # where its inputs start among a panel's units
-    above: int  # and its outputs
-    turned: int  # where a panel keeps the errors of its outputs, laid out by `turn`
-    cost: int  # of one row of its gradient
-    cost_before: int
-
-
-@struct
-class Propagation(ctypes.Structure):
-    # The slice of the epoch in hand. A large batch is taken in slices, which fit the cache.
-    start: int
-    count: int
-    batch_rows: int
-    accumulate: int  # the rows of this batch in earlier slices, whose gradient is added to
-    key: int  # seeds the epoch's shuffle and dropout
-    order: Pointer[int]  # the epoch's order, if one is given
-    # The network.
-    layers: Pointer[Layer]
-    depth: int
-    activation: int
-    loss: int
-    dropout: float
-    input_dropout: float
-    cost: int
-    # The data.
-    inputs: Source
-    targets: Source
-    row_weights: Source
-    rows: int
-    subset: Pointer[int]  # the rows to use, if not all
-    shuffled: int
-    # Room to work in. A panel has `height` vectors: every unit's, then the targets', then the row weights.
-    height: int
-    capacity: int  # the rows in a slice
-    values: Pointer[Lanes]  # for each panel in a slice; or for each thread, if there is no backward pass
-    errors: Pointer[Lanes]  # for each thread: first each unit's slope, then the loss's derivative by its input
-    picked: Pointer[int]  # for each thread, a panel's row numbers
-    losses: Pointer[float]  # for each panel
-    predictions: Pointer[Real]
-    team: Team
-    panels_share: int
-    gradient_share: int
-
-
-@compiled
-def run_slice(job: Propagation, loss: float) -> float:
-    """Run the slice in hand through the network, and return `loss` plus its rows' losses."""
-    together(job.team, job.panels_share, job)
-    if job.gradient_share:
-        together(job.team, job.gradient_share, job)
-    for panel in range(_panels(job)):
-        loss += job.losses[panel]
-    return loss
+from downslope.network.losses import to_predictions
+from downslope.network.propagation import (
+    ROW_STEP,
+    UNIT_STEP,
+    Propagation,
+    dropout_factors,
+    dropout_of,
+    ends_batch,
+    gradient_rows,
+    has_whole_strands,
+    loss_of,
+    panel_count,
+    pick_rows,
+    read_targets,
+    take_loss,
+)
 
 
 def panels_share(job: Propagation, share: int, shares: int) -> None:
     """Take one thread's panels forward, and then on to predictions, or to the loss and perhaps back."""
-    lanes, last = width(job.values), job.layers[job.depth - 1]
-    errors, rows = job.errors + share * job.height, job.picked + share * lanes
-    first, end = portion(_panels(job), share, shares)
-    for panel in range(first, end):
-        values = job.values + (panel if job.gradient_share else share) * job.height
+    lanes = width(job.values)
+    errors, rows = job.errors + 2 * share * job.height, job.picked + share * lanes
+    first, end = portion(panel_count(job), share, shares)
+    opening = _panel_in(job, first) * lanes
+    pick_rows(job, rows, job.start + opening, min(lanes, job.count - opening))
+    for slot in range(first, end):
+        values, panel = job.values + (slot if job.gradient_share else share) * job.height, _panel_in(job, slot)
         start, count = job.start + panel * lanes, min(lanes, job.count - panel * lanes)
-        _pick_rows(job, rows, start, count)
         gather(values, job.inputs, rows, count)
+        read_targets(job, values, rows, count)
+        following = _panel_in(job, slot + 1) * lanes if slot + 1 < end else job.count + opening
+        _look_ahead(job, rows, job.start + following)
         _forward(job, values, errors, start, count)
-
-        z = values + last.above
-        if not job.targets.columns:
-            to_predictions(job.loss, z, last.outputs)
-            for lane in range(count):
-                for j in range(last.outputs):
-                    job.predictions[(start + lane) * last.outputs + j] = reals(z + j)[lane]
-            job.losses[panel] = _zero_if_finite(values, job.inputs.columns, count) + _zero_if_finite(
-                z, last.outputs, count
-            )
-            continue
-
-        y, weight = z + last.outputs, errors + (job.height - 1)
-        weight[0] = filled(z, 1)
-        gather(y, job.targets, rows, count)
-        gather(weight, job.row_weights, rows, count)
-        loss = loss_and_errors(job.loss, z, y, last.outputs, errors + last.above, weight[0] / job.batch_rows)
-        job.losses[panel] = total(loss * weight[0], count)
+        if job.targets.columns:
+            loss_of(job, panel)[0] = take_loss(job, values, errors, count)
+        else:
+            loss_of(job, panel)[0] = _write_predictions(job, values, start, count)
         if job.gradient_share:
             _backward(job, values, errors, count)
+    if has_whole_strands(job):
+        call(job.gradient_share, job, share, shares)
+
+
+@compiled
+def _panel_in(job: Propagation, slot: int) -> int:
+    """Panels lie in memory, and are dealt to threads, one strand after the other."""
+    return slot * job.strands if slot < _first_strand(job) else 2 * (slot - _first_strand(job)) + 1
+
+
+@compiled
+def _first_strand(job: Propagation) -> int:
+    """Its number of panels."""
+    return panel_count(job) if job.strands == 1 else (panel_count(job) + 1) // 2
+
+
+@compiled
+def _look_ahead(job: Propagation, rows: Pointer[int], start: int) -> None:
+    """Pick the thread's next rows, which may be in the next slice, and start fetching them: they lie scattered."""
+    count = min(width(job.values), job.count, job.rows - start)
+    pick_rows(job, rows, start, count)
+    fetch(job.inputs, rows, count)
+    fetch(job.targets, rows, count)
+    fetch(job.row_weights, rows, count)
 
 
 @compiled
@@ -122,10 +92,10 @@ def _forward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], s
         if index:
             for i in range(layer.inputs):
                 a[i], slope[i] = activate(job.activation, a[i])
-        if rate := job.dropout if index else job.input_dropout:
-            key = scrambled(job.key, -2 - index)
+        rate, key = dropout_of(job, index, start)
+        if rate:
             for i in range(layer.inputs):
-                kept = (rate <= uniform(a[i], key + i * 0x2545F491, start)) * (1 / (1 - rate))
+                kept = dropout_factors(a, rate, key + i * UNIT_STEP, ROW_STEP)
                 a[i], slope[i] = a[i] * kept, slope[i] * kept
         a[layer.inputs] = filled(a, 1)
         z, turned = values + layer.above, values + layer.turned
@@ -135,7 +105,7 @@ def _forward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], s
 @compiled
 def _backward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], count: int) -> None:
     """δ ← (W δ) ⊙ f′, from the last layer to the first. Each δ takes the place of its slopes."""
-    product = slopes + job.height * job.team.shares
+    product = slopes + job.height
     for index in range(job.depth - 1, -1, -1):
         layer = job.layers[index]
         delta, below = slopes + layer.above, slopes + layer.below
@@ -148,16 +118,39 @@ def _backward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], 
 
 def gradient_share(job: Propagation, share: int, shares: int) -> None:
     """∂L/∂W = Σ a δᵀ over the slice, for one thread's rows of the weight matrices."""
-    low, high = portion(job.cost, share, shares)
-    update_is_next = shares > 1 and job.accumulate + job.count == job.batch_rows
-    for index in range(job.depth):
-        layer = job.layers[index]
-        first = min(max(low - layer.cost_before, 0) // layer.cost, layer.inputs + 1)
-        end = min(max(high - layer.cost_before, 0) // layer.cost, layer.inputs + 1)
-        a, delta = job.values + (layer.below + first), job.values + layer.turned
-        out = layer.gradient + first * layer.outputs
-        wanted = layer.weights + first * layer.outputs if update_is_next else out
-        outer_sum(out, end - first, layer.outputs, a, delta, job.height, job.count, job.accumulate, wanted)
+    lanes = width(job.values)
+    update_is_next = shares > 1 and job.strands == 1 and ends_batch(job)
+    rounds, rest = divmod(job.count, job.strands * lanes)
+    for strand in range(job.strands):
+        values = job.values + strand * _first_strand(job) * job.height
+        count = rounds * lanes + min(max(rest - strand * lanes, 0), lanes)
+        for index in range(job.depth):
+            layer = job.layers[index]
+            first, end = gradient_rows(job, layer, strand, share, shares)
+            a, delta = values + (layer.below + first), values + layer.turned
+            out = (layer.odd_gradient if strand else layer.gradient) + first * layer.outputs
+            wanted = layer.weights + first * layer.outputs if update_is_next else out
+            outer_sum(out, end - first, layer.outputs, a, delta, job.height, count, job.accumulate, wanted)
+
+
+def joining_share(job: Propagation, share: int, shares: int) -> None:
+    """Add the second strand's gradient to the first's."""
+    first, end = portion(job.parameter_count, share, shares)
+    even, odd = job.layers[0].gradient, job.layers[0].odd_gradient
+    for i in range(first, end):
+        even[i] += odd[i]
+
+
+@compiled
+def _write_predictions(job: Propagation, values: Pointer[Lanes], start: int, count: int) -> float:
+    """Returns 0, or NaN if an input or an output is not finite."""
+    last = job.layers[job.depth - 1]
+    z = values + last.above
+    to_predictions(job.loss, z, last.outputs)
+    for lane in range(count):
+        for j in range(last.outputs):
+            job.predictions[(start + lane) * last.outputs + j] = reals(z + j)[lane]
+    return _zero_if_finite(values, job.inputs.columns, count) + _zero_if_finite(z, last.outputs, count)
 
 
 @compiled
@@ -166,20 +159,3 @@ def _zero_if_finite(panel: Pointer[Lanes], units: int, count: int) -> float:
     for i in range(units):
         zero = zero + 0 * panel[i]
     return total(zero, count)
-
-
-@compiled
-def _panels(job: Propagation) -> int:
-    return -(-job.count // width(job.values))
-
-
-@compiled
-def _pick_rows(job: Propagation, rows: Pointer[int], start: int, count: int) -> None:
-    if job.shuffled:
-        shuffle(rows, start, count, job.rows, job.key)
-    else:
-        for lane in range(count):
-            rows[lane] = job.order[start + lane] if address(job.order) else start + lane
-    if address(job.subset):
-        for lane in range(count):
-            rows[lane] = job.subset[rows[lane]]

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from downslope.network.scanning import is_surely_finite
+
 _CHUNK = 1 << 17  # elements checked at a time
 
 
@@ -43,9 +45,10 @@ def checked_examples(
     precision: np.dtype,
     rows: Any = None,
     role: str = "",
+    threads: int | None = None,
 ) -> Data:
     X = checked_inputs(X, sizes[0], f"{role}X").X
-    require_finite(X, f"{role}X", precision)
+    require_finite(X, f"{role}X", precision, threads)
     count, y = X.shape[0], _numeric(y, f"{role}y")
     if y.ndim not in (1, 2) or len(y) != count:
         raise ValueError(f"{role}X has {count} rows, but {role}y has shape {y.shape}. Give one target for each row.")
@@ -93,10 +96,10 @@ def _chunks(matrix: np.ndarray) -> Any:
     return ((start, matrix[start : start + step]) for start in range(0, len(matrix), step))
 
 
-def require_finite(matrix: Any, name: str, precision: np.dtype) -> None:
+def require_finite(matrix: Any, name: str, precision: np.dtype, threads: int | None = 1) -> None:
     dense = isinstance(matrix, np.ndarray)
     matrix = matrix if dense else matrix.data[:, None]
-    if matrix.dtype.kind != "f" or not matrix.size:
+    if matrix.dtype.kind != "f" or not matrix.size or is_surely_finite(matrix, precision, threads):
         return
     largest = float(np.finfo(precision).max)
     for start, chunk in _chunks(matrix):

@@ -12,10 +12,10 @@ import numpy as np
 from downslope.kernels.products.rows import scrambled
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.pointers import Pointer, address, address_of, struct
-from downslope.kernels.updates.job import Update, update
-from downslope.network.backprop import Propagation, run_slice
+from downslope.kernels.updates.job import COST_PER_THREAD, Update, update
 from downslope.network.data import checked_indices
 from downslope.network.pacing import Pacer, Turn
+from downslope.network.propagation import Propagation, run_slice
 from downslope.network.state import Cursor, TrainingState
 from downslope.network.workspace import Workspace
 
@@ -152,10 +152,13 @@ class Epochs:
         self._record(starts, epoch_losses, batch_losses[: stepper.steps - first_step])
 
     def _use_threads(self, threads: int) -> None:
-        team, updater = self._workspace.job.team, self.state.stepper.updater
-        team.shares = threads
+        job, updater = self._workspace.job, self.state.stepper.updater
+        job.team.shares = threads
+        if job.strands == 2:  # no thread has any part of the gradient to itself, so a small one is not worth sharing
+            threads = min(threads, 1 + updater.job.cost // COST_PER_THREAD)
+        job.joining_team.shares = threads
         if updater.job.team.shares != threads:
-            updater.use_team(team)
+            updater.use_team(job.joining_team)
 
     def _orders_from(self, first: int, count: int) -> np.ndarray | None:
         if self._order is None:

@@ -126,14 +126,15 @@ class Network:
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None) -> float:
         """Return the mean loss."""
-        data = examples_for(self, X, y, sample_weight)
+        data = examples_for(self, X, y, sample_weight, threads=threads)
         return Workspace(self._architecture, self._parameters, data, threads).sweep()
 
     def gradient(
         self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None
     ) -> tuple[float, np.ndarray]:
         """Return the mean loss, and its gradient laid out like `parameters`."""
-        data, gradient = examples_for(self, X, y, sample_weight), aligned_zeros(self._parameters.size, self.dtype)
+        data = examples_for(self, X, y, sample_weight, threads=threads)
+        gradient = aligned_zeros(self._parameters.size, self.dtype)
         return Workspace(self._architecture, self._parameters, data, threads, gradient).sweep(), gradient
 
     def state_dict(self, training: bool = True) -> dict[str, Any]:
@@ -177,8 +178,10 @@ class Network:
         return f"Network({list(self.sizes)}, loss={self.loss!r}, activation={self.activation!r}, dtype='{self.dtype}')"
 
 
-def examples_for(net: Network, X: Any, y: Any, sample_weight: Any = None, *, rows: Any = None, role: str = "") -> Data:
-    return checked_examples(X, y, sample_weight, net.sizes, net.loss, net.dtype, rows, role)
+def examples_for(
+    net: Network, X: Any, y: Any, sample_weight: Any = None, *, threads: int | None, rows: Any = None, role: str = ""
+) -> Data:
+    return checked_examples(X, y, sample_weight, net.sizes, net.loss, net.dtype, rows, role, threads)
 
 
 def _checked_architecture(sizes: Sequence[int], activation: str, loss: str) -> Architecture:

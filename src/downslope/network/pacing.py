@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _TURN = 0.02  # seconds of compiled code between Python's chances to see Ctrl-C
-_TRIAL = 0.002  # seconds in a turn that tries another number of threads
+_TRIALS_IN_A_TURN = 10  # a turn that tries another number of threads is this many times shorter
 _TRIAL_BUDGET = 0.015  # the share of the time that trials may lose
 _CHANGING = 0.0003  # seconds lost in any trial, to waking threads and moving their memory
 _MOST_SLICES = 1 << 14  # in one turn, which bounds the table of rates
@@ -30,6 +30,7 @@ class Pacer:
         self.choices, self.turn = choices, first
         self._best = first.threads
         self._slice_seconds = 0.0  # with the best, lately
+        self._slices = first.slices  # in a turn with the best
         self._direction = -1
         self._savings = 0.0  # the seconds that trials may still lose
 
@@ -47,16 +48,14 @@ class Pacer:
             self._savings = min(self._savings, 0) - _CHANGING - min(lost, seconds / 2)
             self._direction = -self._direction
 
+        self._slices = max(1, min(int(_TURN / self._slice_seconds), 8 * self._slices, _MOST_SLICES))
         if not was_trial and self._savings > 0 and len(self.choices) > 1:
-            self.turn = Turn(self._neighbour(), self._slices_in(_TRIAL))
+            self.turn = Turn(self._neighbour(), -(-self._slices // _TRIALS_IN_A_TURN))
         else:
-            self.turn = Turn(self._best, self._slices_in(_TURN))
+            self.turn = Turn(self._best, self._slices)
 
     def _neighbour(self) -> int:
         position = self.choices.index(self._best)
         if not 0 <= position + self._direction < len(self.choices):
             self._direction = -self._direction
         return self.choices[position + self._direction]
-
-    def _slices_in(self, seconds: float) -> int:
-        return max(1, min(int(seconds / self._slice_seconds), _MOST_SLICES))

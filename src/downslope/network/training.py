@@ -90,8 +90,8 @@ def train(
         raise ValueError("patience needs something to watch: pass validation=(X, y) or a metric.")
     if validation is not None and not (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
         raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
-    data = examples_for(net, X, y, sample_weight, rows=rows)
-    held_out = None if validation is None else examples_for(net, *validation, role="validation ")
+    data = examples_for(net, X, y, sample_weight, threads=threads, rows=rows)
+    held_out = None if validation is None else examples_for(net, *validation, threads=threads, role="validation ")
     batch_size = min(batch_size or data.rows, data.rows)
 
     options = Options(groups, clip_value, clip_norm, average, plateau, l2, seed)

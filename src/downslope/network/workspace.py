@@ -12,13 +12,15 @@ from downslope.kernels.runtime.compiling import entry_point, machine_code
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
 from downslope.kernels.runtime.threads import team_for, threads_for
+from downslope.network import backprop, rowwise
 from downslope.network.activations import ACTIVATIONS
-from downslope.network.backprop import Layer, Propagation, gradient_share, panels_share, run_slice
 from downslope.network.data import Data
 from downslope.network.losses import loss_kind
+from downslope.network.propagation import Layer, Propagation, run_slice
 
 _CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
 _WORK_PER_THREAD = 120_000  # weights times rows; less than this does not repay sharing
+_FEW_ROWS = 3  # a batch of no more is faster row by row
 _UPDATE_ROWS = 32  # an update takes about as long as this many rows
 _WORK_PER_CALL = 1_000_000_000  # after this much, Python gets a turn to notice Ctrl-C
 
@@ -41,7 +43,7 @@ class Architecture(NamedTuple):
 
 
 class Workspace:
-    """A `Propagation` over some data, with the memory behind it. Without a `gradient` to write, it only goes forward."""
+    """A `Propagation` over some data, with the memory behind it. With no `gradient` to write, it only goes forward."""
 
     def __init__(
         self,
@@ -53,33 +55,48 @@ class Workspace:
         batch_size: int | None = None,
     ) -> None:
         self._alive: list[object] = [weights, gradient]
-        sizes, self.precision = shape.sizes, weights.dtype
-        self.lanes = lanes = lane_count(self.precision)
-        rows = min(batch_size or data.rows, data.rows)
-        self.thread_choices, likely = _thread_choices(threads, weights.size, rows, lanes, timed=batch_size is not None)
-        most_threads = self.thread_choices[-1]
-        self.job = job = Propagation(team=team_for(most_threads), depth=len(sizes) - 1, batch_rows=max(rows, 1))
-        job.team.shares = likely
+        self.precision, self.lanes = weights.dtype, lane_count(weights.dtype)
+        sizes, rows = shape.sizes, max(1, min(batch_size or data.rows, data.rows))
+        self.thread_choices, likely = _thread_choices(threads, weights.size, rows, self.lanes, batch_size is not None)
+
+        self.job = job = Propagation(depth=len(sizes) - 1, batch_rows=rows, parameter_count=weights.size)
         job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
-        job.panels_share = machine_code(panels_share, self.precision)
-
+        job.team = team_for(self.thread_choices[-1])
+        job.team.shares = likely
+        job.joining_team = job.team
+        self._choose_passes(rows, sum(sizes), backward=gradient is not None)
         job.layers = self._keep(self._layers(sizes, weights, gradient))
-        if gradient is None:
-            most = min(_WORK_PER_CALL // weights.size, 1 << 16)
-        else:
-            # Each slice rewrites the whole gradient, so where that is large, so are the slices.
-            room = max(_CACHE_PER_THREAD // weights.itemsize, weights.size)
-            most = likely * max(64, room // job.height)
-            job.gradient_share = machine_code(gradient_share, self.precision)
-        slices = -(-max(rows, 1) // max(most, 1))
-        panels = -(-max(rows, 1) // (slices * lanes))
-        job.capacity = panels * lanes
-
-        job.values = self._vectors(job.height * (most_threads if gradient is None else panels))
-        job.errors = self._vectors(job.height * 2 * most_threads)
-        job.picked = self._keep(aligned_zeros(lanes * most_threads, np.int64))
-        job.losses = self._keep(aligned_zeros(panels + ALIGNMENT // 8, np.float64))
+        self._make_room(rows, backward=gradient is not None)
         self.use(data)
+
+    def _choose_passes(self, rows: int, units: int, backward: bool) -> None:
+        """These choices change how sums are rounded, so they must not depend on the threads."""
+        job = self.job
+        passes, job.panel_rows = (rowwise, 1) if backward and rows <= _FEW_ROWS else (backprop, self.lanes)
+        job.panels_share, job.strands = machine_code(passes.panels_share, self.precision), 1
+        if backward:
+            job.gradient_share = machine_code(passes.gradient_share, self.precision)
+        # Strands pass a gradient between threads instead of the activations, which pays if those are far larger.
+        if backward and rows >= 4 * self.lanes and rows * units >= 2 * job.parameter_count:
+            job.joining_share, job.strands = machine_code(backprop.joining_share, self.precision), 2
+
+    def _make_room(self, rows: int, backward: bool) -> None:
+        job, threads = self.job, self.thread_choices[-1]
+        if backward:
+            # Each slice rewrites the whole gradient, so where that is large, so are the slices.
+            room = max(_CACHE_PER_THREAD // self.precision.itemsize, job.parameter_count)
+            most_rows = job.team.shares * max(64, room // job.height)
+        else:
+            most_rows = max(1, min(_WORK_PER_CALL // job.parameter_count, 1 << 16))
+        slices = -(-rows // most_rows)
+        strand_panels = -(-rows // (slices * job.strands * job.panel_rows))
+        panels = job.strands * strand_panels
+        job.capacity, job.losses_apart = panels * job.panel_rows, strand_panels + ALIGNMENT // 8
+
+        job.values = self._vectors(job.height * (panels if backward else threads))
+        job.errors = self._vectors(job.height * 2 * threads)
+        job.picked = self._keep(aligned_zeros(self.lanes * threads, np.int64))
+        job.losses = self._keep(aligned_zeros(job.strands * job.losses_apart, np.float64))
 
     def use(self, data: Data) -> None:
         job = self.job
@@ -92,13 +109,15 @@ class Workspace:
 
     def _layers(self, sizes: tuple[int, ...], weights: np.ndarray, gradient: np.ndarray | None) -> object:
         job, layers = self.job, (Layer * (len(sizes) - 1))()
-        job.height = sum(sizes) + len(sizes) + sizes[-1] + self.lanes  # `turn` reads past the last unit
+        job.targets_at = sum(sizes) + len(sizes) - 1
+        job.height = job.targets_at + 1 + sizes[-1] + self.lanes  # `turn` reads past the last unit
+        odd_gradient = self._keep(aligned_zeros(weights.size, self.precision)) if job.strands == 2 else 0
         start, offset, below = address_of(weights), 0, 0
         for layer, (inputs, outputs) in zip(layers, pairwise(sizes), strict=True):
             layer.weights, layer.inputs, layer.outputs = start + offset, inputs, outputs
             layer.below, layer.above = below, below + inputs + 1
             if gradient is not None:
-                layer.gradient = address_of(gradient) + offset
+                layer.gradient, layer.odd_gradient = address_of(gradient) + offset, odd_gradient + offset
                 strips = -(-outputs // self.lanes)
                 layer.turned, job.height = job.height, job.height + strips * self.lanes
                 narrow = 0 < outputs % self.lanes <= self.lanes // 2  # a last strip that takes a third less time

@@ -12,7 +12,8 @@ from downslope.kernels.runtime.lanes import width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, reals
 
 _PANEL_DEPTH = 256  # this much of a panel stays in the first-level cache
-_BLOCK_SIZE = 1 << 15  # and this many weights in the second
+_OUTER_DEPTH = 128  # or this much, when the next strip is fetched beside it
+_BLOCK_SIZE = 1 << 15  # this many weights stay in the second
 
 
 @compiled
@@ -61,11 +62,12 @@ def outer_sum(
     Meanwhile it fetches as much of `wanted_next`.
     """
     lanes = width(a)
-    for j in range(0, columns, lanes):
-        used, right = min(lanes, columns - j), reals(turned_b + j)
-        strip_over_panels(
-            out + j, columns, rows, used, reals(a), lanes, 1, right, count, accumulate, stride * lanes, wanted_next + j
-        )
+    jump, block = stride * lanes, lanes * even_block(-(-count // lanes), _OUTER_DEPTH // lanes)
+    for n in range(0, count, block):
+        left, depth, goes_on = reals(a) + n * stride, min(block, count - n), accumulate + n
+        for j in range(0, columns, lanes):
+            used, right, wanted = min(lanes, columns - j), reals(turned_b + j) + n * stride, wanted_next + j
+            strip_over_panels(out + j, columns, rows, used, left, lanes, 1, right, depth, goes_on, jump, wanted)
 
 
 @compiled

@@ -12,7 +12,9 @@ from downslope.kernels.products.tiles import transpose_rows
 from downslope.kernels.runtime.compiling import compiled, machine_code
 from downslope.kernels.runtime.lanes import filled, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, address_of, call, reals, returning, struct
-from downslope.kernels.runtime.vector_ir import INT, Value, scramble
+from downslope.kernels.runtime.vector_ir import INT, LINE, Value, prefetch, scramble
+
+_FETCHED_BYTES = 1024  # of a longer row, the processor fetches the rest by itself
 
 
 @struct
@@ -26,6 +28,8 @@ class Source(ctypes.Structure):
     column_stride: int
     row_starts: Pointer[int]
     column_indices: int
+    stride_bytes: int  # from one row to the next
+    row_bytes: int  # how much of a row to `fetch`
 
 
 def source_of(matrix: Any, precision: np.dtype) -> Source:
@@ -35,7 +39,11 @@ def source_of(matrix: Any, precision: np.dtype) -> Source:
         in_rows = matrix.dtype.kind == "f" and matrix.strides[1] == matrix.itemsize
         reader = machine_code(_read_float_rows if in_rows else _read_dense, precision, data=item)
         strides = (stride // matrix.itemsize for stride in matrix.strides)
-        return Source(reader, address_of(matrix), matrix.shape[1], *strides)
+        source = Source(reader, address_of(matrix), matrix.shape[1], *strides)
+        if matrix.shape[1] == 1 or source.column_stride == 1:
+            source.stride_bytes = matrix.strides[0]
+            source.row_bytes = min(matrix.shape[1] * matrix.itemsize, _FETCHED_BYTES)
+        return source
     index = Pointer[matrix.indices.dtype.type]
     source = Source(machine_code(_read_sparse, precision, data=item, indices=index), address_of(matrix.data))
     source.alive = starts = matrix.indptr.astype(np.int64)
@@ -49,6 +57,20 @@ def gather(panel: Pointer[Lanes], source: Source, rows: Pointer[int], count: int
     """Put these rows in the first `count` lanes of a panel."""
     if source.columns:
         call(source.reader, panel, source, source.data, source.column_indices, rows, count)
+
+
+@compiled
+def fetch(source: Source, rows: Pointer[int], count: int) -> None:
+    """Start bringing these rows into the cache, if each lies in one piece."""
+    for lane in range(count if source.row_bytes else 0):
+        start = source.data + rows[lane] * source.stride_bytes
+        for line in range(start // LINE, (start + source.row_bytes - 1) // LINE + 1):
+            _fetch_line(line * LINE)
+
+
+@returning(types.void)
+def _fetch_line(b: ir.IRBuilder, where: Value) -> None:
+    prefetch(b, b.inttoptr(where, INT.as_pointer()))
 
 
 def _read_dense(panel: Pointer[Lanes], source: Source, data: Any, _: int, rows: Pointer[int], count: int) -> None:

@@ -79,13 +79,17 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
         factors = [splat(b, b.load(at(left, INT(row), o.row_stride)), size) for row in range(len(rows))]
         return [vector_ir.multiply_add(b, factors[i], vectors[j], s) for (i, j), s in zip(cells, sums, strict=True)]
 
-    def add_panel(k: Value, left: Value, right: Value, *sums: Value) -> list[Value]:
+    def add_panel(_: Value, left: Value, right: Value, *sums: Value) -> list[Value]:
+        """A whole panel. A loop this short is worth unrolling, in the tiles that do most of the work."""
         for row in range(len(rows)):  # the next tile's rows
             prefetch(b, at(left, INT(len(rows) + row), o.row_stride))
         for row in rows[::2]:  # and a little of the next strip's operand
             prefetch(b, at(right, b.add(lanes, b.urem(b.lshr(row, INT(1)), lanes)), lanes))
-        count = _least(b, b.sub(o.depth, k), lanes)
-        sums = tuple(loop(b, INT(0), count, INT(1), partial(add_terms, left, right), sums))
+        if len(rows) == TILE_ROWS:
+            for k in range(2 * size):
+                sums = tuple(add_terms(left, right, INT(k), *sums))
+        else:
+            sums = tuple(loop(b, INT(0), lanes, INT(1), partial(add_terms, left, right), sums))
         return [b.gep(left, [o.jump]), b.gep(right, [o.jump]), *sums]
 
     places = [at(o.out, rows[row], o.out_stride, register * size) for row, register in cells]
@@ -102,11 +106,11 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
     zeros = [constant(ir.VectorType(o.out.type.pointee, size), 0)] * len(cells)
     once_if_accumulating = b.zext(b.icmp_signed("!=", o.accumulate, INT(0)), INT)
     sums = loop(b, INT(0), once_if_accumulating, INT(1), reload, zeros)
-    left = at(o.left, rows[0], o.row_stride)
+    left, right, depth = at(o.left, rows[0], o.row_stride), o.right, o.depth
     if o.jump:
-        _, _, *sums = loop(b, INT(0), o.depth, lanes, add_panel, [left, o.right, *sums])
-    else:
-        sums = loop(b, INT(0), o.depth, INT(1), partial(add_terms, left, o.right), sums)
+        left, right, *sums = loop(b, INT(0), b.udiv(depth, lanes), INT(1), add_panel, [left, right, *sums])
+        depth = b.urem(depth, lanes)
+    sums = loop(b, INT(0), depth, INT(1), partial(add_terms, left, right), sums)
 
     with b.if_else(b.icmp_signed("==", in_last, INT(size))) as branches:  # masked stores are slow on AMD
         for branch, wanted in zip(branches, ([None] * len(cells), masks), strict=True):

@@ -4,6 +4,7 @@ A panel is an array of `Lanes`, one for each unit of a layer. With the rows of d
 of any width fills it, and code that reads as if it handled one row handles them all.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,8 +15,8 @@ from numba import types
 
 from downslope.kernels.runtime import vector_ir
 from downslope.kernels.runtime.host import PANEL_BYTES
-from downslope.kernels.runtime.pointers import LanesType, PointerType, define_operator, primitive
-from downslope.kernels.runtime.vector_ir import INT, INT32, OPERATIONS, Value, constant, splat
+from downslope.kernels.runtime.pointers import LanesType, PointerType, define_operator, primitive, returning
+from downslope.kernels.runtime.vector_ir import INT, INT32, OPERATIONS, Value, constant, multiply_add, splat
 
 
 def lane_count(precision: np.dtype) -> int:
@@ -55,9 +56,28 @@ for _symbol, _name in {
 }.items():
     define_operator(_symbol, _vector_among, *_PAIRS)(_lanewise(_name))
 
-absolute, exp, log, maximum, where = (
-    primitive(_vector_among)(_lanewise(name)) for name in ("absolute", "exp", "log", "maximum", "where")
+absolute, exp, maximum, where = (
+    primitive(_vector_among)(_lanewise(name)) for name in ("absolute", "exp", "maximum", "where")
 )
+
+
+@primitive(_vector_among)
+def log(b: ir.IRBuilder, x: Value) -> Value:
+    """The logarithm of numbers that are positive and normal, or NaN. LLVM would call libm for each lane.
+
+    With x = 2ᵏ m and m between √½ and √2, it is k ln 2 + 2 (s + s³/3 + s⁵/5 + …), where s = (m - 1) / (m + 1).
+    """
+    kind, single = x.type, x.type.element == ir.FloatType()
+    size, mantissa, terms = (32, 23, 5) if single else (64, 52, 11)
+    bits = ir.VectorType(ir.IntType(size), kind.count)
+    pattern, shift = b.bitcast(x, bits), constant(bits, mantissa)
+    k = b.ashr(b.sub(pattern, b.bitcast(constant(kind, math.sqrt(0.5)), bits)), shift)
+    m = b.bitcast(b.sub(pattern, b.shl(k, shift)), kind)
+    s = b.fdiv(b.fsub(m, constant(kind, 1)), b.fadd(m, constant(kind, 1)))
+    series, square = b.fsub(x, x), b.fmul(s, s)  # zero, unless x is NaN
+    for term in reversed(range(terms)):
+        series = multiply_add(b, series, square, constant(kind, 2 / (2 * term + 1)))
+    return multiply_add(b, b.sitofp(k, kind), constant(kind, math.log(2)), b.fmul(s, series))
 
 
 @primitive(lambda panel, number: panel.item)
@@ -78,6 +98,16 @@ def gathered(b: ir.IRBuilder, panel: Value, numbers: Value, count: Value) -> Val
     return vector_ir.load(b, numbers, panel.type.pointee.count, count)
 
 
+@returning(types.void)
+def put(b: ir.IRBuilder, numbers: Value, vector: Value, room: Value) -> None:
+    """Write a vector to consecutive numbers, or as much of it as there is room for."""
+    with b.if_else(b.icmp_signed(">=", room, INT(vector.type.count)), likely=True) as (fits, overflows):
+        with fits:
+            vector_ir.store(b, vector, numbers)
+        with overflows:
+            vector_ir.store(b, vector, numbers, room)
+
+
 @primitive(lambda vector, count: vector.real)
 def total(b: ir.IRBuilder, vector: Value, count: Value) -> Value:
     """Add up the first `count` lanes. The others may hold anything."""
@@ -85,16 +115,16 @@ def total(b: ir.IRBuilder, vector: Value, count: Value) -> Value:
     return vector_ir.total(b, b.select(wanted, vector, constant(vector.type, 0)))
 
 
-@primitive(lambda like, key, row: like)
-def uniform(b: ir.IRBuilder, like: Value, key: Value, row: Value) -> Value:
-    """Random numbers in [0, 1) for the rows from `row` on. Each is a hash of the key and its row alone."""
-    count = like.type.count
-    kind = ir.VectorType(INT32, count)
-    rows = b.add(splat(b, b.trunc(row, INT32), count), vector_ir.indices(range(count)))
-    x = b.add(b.mul(rows, constant(kind, 0x61C88647)), splat(b, b.trunc(key, INT32), count))
+@primitive(lambda panel, key, step: panel.item)
+def uniform(b: ir.IRBuilder, panel: Value, key: Value, step: Value) -> Value:
+    """Random numbers in [0, 1). Each is a hash of its key alone, which goes up by `step` from lane to lane."""
+    like = panel.type.pointee
+    kind = ir.VectorType(INT32, like.count)
+    keys, steps = (splat(b, b.trunc(number, INT32), like.count) for number in (key, step))
+    x = b.add(keys, b.mul(steps, vector_ir.indices(range(like.count))))
     for shift, factor in ((16, 0x21F0AAAD), (15, 0x735A2D97)):  # constants from Wellons's hash prospector
         x = b.mul(b.xor(x, b.lshr(x, constant(kind, shift))), constant(kind, factor))
-    return b.fmul(b.sitofp(b.lshr(x, constant(kind, 8)), like.type), constant(like.type, 2.0**-24))
+    return b.fmul(b.sitofp(b.lshr(x, constant(kind, 8)), like), constant(like, 2.0**-24))
 
 
 @primitive(lambda numbers: PointerType(LanesType(numbers.item)))
