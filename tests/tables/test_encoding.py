@@ -64,6 +64,13 @@ def test_very_many_levels_get_mean_targets_from_other_rows():
     np.testing.assert_array_equal(encoder.transform(X, y), training)
 
 
+def test_rows_are_encoded_alike_when_levels_outnumber_a_chunk():
+    rng = np.random.default_rng(0)
+    X = categories([None if i < 500 else f"level {i}" for i in rng.integers(5000, size=9000)])
+    encoder = Encoder().fit(X, rng.normal(size=(9000, 1)))
+    np.testing.assert_array_equal(encoder.transform(X)[:50], encoder.transform(categories(X["c"][:50].tolist())))
+
+
 def test_a_date_gives_its_time_and_its_place_in_the_year_week_and_day():
     dates = pd.to_datetime(["2024-01-03 06:00", "1969-12-28 00:00", None])
     day, encoded = 86_400, Encoder("none").fit_transform(pd.DataFrame({"d": dates}))

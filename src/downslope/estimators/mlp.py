@@ -18,7 +18,8 @@ from downslope.estimators.parameters import SWITCH, either, instance, one_of
 from downslope.settings import Factor, require
 from downslope.storage import StrPath
 from downslope.tables.encoding.typed import Typed
-from downslope.tables.task.targets import Amounts, Classes, Target, Values, without_wild_values
+from downslope.tables.task.targets import Classes, Target
+from downslope.tables.task.values import Amounts, Values, without_wild_values
 
 
 def _is_stochastic(estimator: MLP) -> bool:

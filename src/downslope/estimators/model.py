@@ -17,7 +17,8 @@ from downslope.estimators.review.intervals import Spread
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.extents import Extents
 from downslope.tables.encoding.typed import Typed
-from downslope.tables.task.targets import Target, Values
+from downslope.tables.task.targets import Target
+from downslope.tables.task.values import Values
 
 _CHUNK_VALUES, _SHORTCUT_ROWS = 2**18, 4096
 _FOLDS_PER_SHARE = 1.15

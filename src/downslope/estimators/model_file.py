@@ -22,8 +22,9 @@ from downslope.tables import Schema
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.extents import Extents
 from downslope.tables.encoding.numbers import Numbers, no_limits
-from downslope.tables.task.targets import Amounts, Classes, Target, Values
+from downslope.tables.task.targets import Classes, Target
 from downslope.tables.task.trend import Line, Trend
+from downslope.tables.task.values import Amounts, Values
 
 _FORMAT = ("model", 2)
 _CURVES = ("loss", "validation_loss", "validation_score")

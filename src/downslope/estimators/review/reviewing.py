@@ -10,7 +10,7 @@ from downslope.estimators.ensemble.shortcut import Voter
 from downslope.estimators.model import Model, Review
 from downslope.estimators.review.importances import Sitting, importances
 from downslope.estimators.review.intervals import Spread
-from downslope.tables.task.targets import Values
+from downslope.tables.task.values import Values
 
 
 def review(model: Model, folds: list[list[Voter]], division: Division, workers: int) -> Review:

@@ -29,6 +29,14 @@ class Labels(NamedTuple):
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         return {levels[place]: int(counts[place]) for place in order}
 
+    def take(self, rows: slice | np.ndarray) -> "Labels":
+        """Return some of the rows, with no more names than rows, since each name costs a look-up later."""
+        codes = self.codes[rows]
+        if len(self.names) <= len(codes):
+            return Labels(codes, self.names)
+        used, places = np.unique(np.append(-1, codes), return_inverse=True)
+        return Labels(places[1:] - 1, [self.names[code] for code in used[1:]])
+
 
 @dataclass(frozen=True)
 class Typed:
@@ -70,7 +78,7 @@ class Typed:
         if self.matrix is not None:
             return Typed.of(self.matrix[rows])
         count = len(range(self.shape[0])[rows] if isinstance(rows, slice) else rows)
-        columns = [Labels(c.codes[rows], c.names) if isinstance(c, Labels) else c[rows] for c in self.columns]
+        columns = [c.take(rows) if isinstance(c, Labels) else c[rows] for c in self.columns]
         return Typed((count, self.shape[1]), columns=columns)
 
 

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from downslope.tables.task.splits import Split
-from downslope.tables.task.targets import Values
+from downslope.tables.task.values import Values
 from downslope.workloads.table.dataset import Dataset
 
 _MOST_ROUNDS = 300

@@ -12,7 +12,8 @@ from downslope.tables import Note, Problem
 from downslope.tables.encoding.encoder import Encoder, Treatment
 from downslope.tables.task.duplicates import related_rows
 from downslope.tables.task.splits import Split, Splitter
-from downslope.tables.task.targets import Classes, Target, Values, without_wild_values
+from downslope.tables.task.targets import Classes, Target
+from downslope.tables.task.values import Values, without_wild_values
 from downslope.workloads.table.plan import Size
 
 _SAMPLE_ROWS = 10_000

@@ -20,7 +20,7 @@ from downslope.estimators.ensemble.solvers import Oversight, l2_per_alpha, start
 from downslope.network import Diverged, Network
 from downslope.tables.task.scores import row_losses
 from downslope.tables.task.splits import FOLDS
-from downslope.tables.task.targets import Values
+from downslope.tables.task.values import Values
 from downslope.workloads.table.dataset import BLOCKS, Dataset, Encoded
 from downslope.workloads.table.plan import Plan
 
