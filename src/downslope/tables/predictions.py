@@ -36,7 +36,8 @@ def read_for(
     names = [find_column(frame.columns, name) for name in carry]
     as_written = {*frame.columns}.difference(names).union(declared)
     values = typed(frame, Log(), as_written) if names else frame
-    return frame, pd.DataFrame({name: _number_or_text(values[name], frame[name]) for name in names}), log.notes
+    written = {name: frame[name] if name in declared else frame[name].str.strip() for name in names}
+    return frame, pd.DataFrame({name: _number_or_text(values[name], written[name]) for name in names}), log.notes
 
 
 def _number_or_text(typed: pd.Series, written: pd.Series) -> pd.Series:

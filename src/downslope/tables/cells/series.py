@@ -70,8 +70,8 @@ def cell_text(cell: object) -> str:
 
 def text_cells(series: pd.Series) -> pa.Array:
     """Return any column as trimmed text, with nulls for its gaps."""
-    cells = pc.utf8_trim_whitespace(pa.array(as_text(series)))
-    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    cells = pa.array(as_text(series))
+    return pc.utf8_trim_whitespace(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells)
 
 
 def factorize(series: pd.Series) -> tuple[np.ndarray, list[str]]:

@@ -43,7 +43,7 @@ def read_text(data: bytes, corrections: Corrections, log: Log, expected: str | N
     log.guess("separator", _SEPARATORS.get(separator, separator.strip() or "space"), "--separator")
 
     dialect = _Dialect(separator, quote)
-    if quote == '"' and b'\\"' in data and not dialect.is_valid(dialect.lines(data)):
+    if quote == '"' and b"\\" in data and b'\\"' in data and not dialect.is_valid(dialect.lines(data)):
         data = re.sub(rb'\\(["\\])', lambda match: b'""' if match[1] == b'"' else b"\\", data)
     lengths = [len(row) for row in dialect.sample(data, skip)] or [1]
     usual = _commonest(lengths)[0]

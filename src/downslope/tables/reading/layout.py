@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -33,15 +32,12 @@ class Grid(NamedTuple):
 class Layout:
     """Where the table lies in a grid. For a `trained` model, which answers row for row, no row is guessed away."""
 
-    rows: np.ndarray  # the positions of the table's rows in the grid
-    positions: dict[Hashable, int]  # that of each column, by name
+    positions: dict[Hashable, int]  # of each column in the grid, by name
     subheader: Sequence[str] = ()  # the cells of the header's rows below its first
 
     def __init__(self, grid: pa.Table, corrections: Corrections, log: Log, trained: Schema | None) -> None:
-        self._corrections, self._log, self._trained = corrections, log, trained
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            self._columns = list(pool.map(pc.utf8_trim_whitespace, grid.columns))
-        self.rows = np.arange(corrections.skip or 0, len(grid))
+        self._columns, self._corrections, self._log, self._trained = grid.columns, corrections, log, trained
+        self.rows = np.arange(corrections.skip or 0, len(grid))  # the positions of the table's rows in the grid
         blank = self._where(self.rows, _is_blank)
         self._remove(blank)
         if not len(self.rows):
@@ -60,7 +56,7 @@ class Layout:
             self._keep_empty_rows(blank[blank >= top])
 
     def column(self, position: int) -> pa.ChunkedArray:
-        """Return the table's cells in one column of the grid, trimmed."""
+        """Return the table's cells in one column of the grid."""
         column, rows = self._columns[position], self.rows
         return column.slice(rows[0], len(rows)) if rows[-1] - rows[0] + 1 == len(rows) else column.take(rows)
 
@@ -68,12 +64,11 @@ class Layout:
         """Return the rows whose every cell passes `test(position, cells)`. Few outlast the first column."""
         for position, column in enumerate(self._columns[first:], first):
             if len(rows):
-                rows = rows[test(position, column.take(rows)).fill_null(False).to_numpy()]
+                rows = rows[test(position, _trimmed(column, rows)).to_numpy()]
         return rows
 
     def _sample(self, rows: np.ndarray) -> Sample:
-        span = (rows[0], rows[-1] - rows[0] + 1)
-        cells = (column.slice(*span).take(rows - rows[0]).fill_null("").to_pylist() for column in self._columns)
+        cells = (_trimmed(column, rows).to_pylist() for column in self._columns)
         return Sample([list(row) for row in zip(*cells, strict=True)], strict=bool(self._trained))
 
     def _remove(self, rows: np.ndarray) -> None:
@@ -140,7 +135,7 @@ class Layout:
             self.rows = np.union1d(self.rows, kept)
 
     def _filled(self, position: int) -> int:
-        return pc.sum(pc.not_equal(self.column(position), "")).as_py() or 0
+        return pc.sum(pc.not_equal(_trimmed(self._columns[position], self.rows), "")).as_py() or 0
 
     def _name_columns(self, header: Row | None, is_short: bool) -> dict[Hashable, int]:
         """Name the columns as pandas would, without the empty ones that spreadsheets leave."""
@@ -169,6 +164,11 @@ class Layout:
             self._log.note("short rows", f"{where} Check that none is missing in between, and the file is whole.")
 
 
+def _trimmed(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    span = column.slice(rows[0], rows[-1] - rows[0] + 1)  # or taking a few rows would join all of its chunks
+    return pc.utf8_trim_whitespace(span.take(rows - rows[0])).fill_null("")
+
+
 def _apart(rows: np.ndarray) -> np.ndarray:
     """Return which rows have more blank ones before them than is usual."""
     steps = np.diff(rows, prepend=rows[0] - 1)
@@ -176,9 +176,9 @@ def _apart(rows: np.ndarray) -> np.ndarray:
 
 
 def _is_blank(_: int, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.equal(cells.fill_null(""), "")
+    return pc.equal(cells, "")
 
 
 def _repeats(header: Row, position: int, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = pc.utf8_trim(cells.fill_null(""), '\ufeff"')  # joined files keep their byte-order marks
+    cells = pc.utf8_trim(cells, '\ufeff"')  # joined files keep their byte-order marks
     return pc.equal(pc.utf8_lower(cells), header[position].lower().strip('"'))

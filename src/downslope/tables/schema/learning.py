@@ -49,8 +49,8 @@ def learn_column(name: Hashable, series: pd.Series, origin: Origin) -> tuple[Col
         elif not flaw:
             column = _with_labels(column, labels, series.hasnans, origin.keep_case)
     # One value among gaps is not constant: where it is present may matter.
-    constant = not series.hasnans and (series == series.iloc[0]).all()
-    return column, "empty" if not series.count() else "constant" if constant else flaw
+    constant = series.iloc[:100].nunique() == 1 and not series.hasnans and (series == series.iloc[0]).all()
+    return column, "empty" if series.isna().all() else "constant" if constant else flaw
 
 
 def _are_times(series: pd.Series) -> bool:

@@ -91,7 +91,7 @@ def prepare(
     if origin.width and isinstance(name, int):
         replace(origin, target=name, spans=[span(series) for _, series in frame.items()]).attach(X)
     if task == "classification" and kind_of(y) == "number" and (y % 1 > 0).any():
-        y = table.written[name].set_axis(y.index).where(y.notna())  # the classes 1.1 and 1.10
+        y = as_text(table.written[name]).str.strip().set_axis(y.index).where(y.notna())  # the classes 1.1 and 1.10
     problem = pose(X, y, task)
     notes = [note for note in table.log.notes if not dropped.intersection(note.columns)]
     return replace(problem, table=table, notes=notes + problem.notes)
