@@ -101,7 +101,7 @@ def _cut_out(grid: Grid, layout: Layout, origin: Origin) -> tuple[pd.DataFrame, 
     declared: set[Hashable] = set()
     for name, position in layout.positions.items() if grid.values else ():
         cells = np.array(grid.values[position], object)[layout.rows]
-        values = plain(pd.Series(np.where(cells == "", None, cells)))
+        values = plain(pd.Series(cells, dtype=object).where(cells != "", None))
         # A spreadsheet makes a number of plain digits, unless it is told to keep them as text.
         if kind_of(values) != "text" or all(isinstance(cell, str) and _DIGITS.fullmatch(cell) for cell in cells):
             columns[name] = whole_if_possible(values) if kind_of(values) == "number" else values.infer_objects()
