@@ -42,7 +42,7 @@ def _scan(scan: _Scan) -> int:
 
 def _scan_share(scan: _Scan, share: int, shares: int) -> None:
     first, end = portion(scan.count, share, shares)
-    if _sum_of_differences(scan.numbers + first, end - first) != 0:
+    if first < end and _sum_of_differences(scan.numbers + first, end - first) != 0:
         scan.found = 1
 
 
