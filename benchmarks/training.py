@@ -23,6 +23,7 @@ SHAPES = [
     ([100, 256, 256, 10], 256),
     ([784, 256, 128, 10], 128),
 ]
+PEERS = {"JAX": peers.jax_epoch, "torch": peers.torch_epoch, "scikit-learn": peers.sklearn_epoch}
 
 
 def flops_per_row(sizes):
@@ -30,8 +31,8 @@ def flops_per_row(sizes):
     return 6 * sum(i * o for i, o in pairwise(sizes)) - 2 * sizes[0] * sizes[1]
 
 
-def data(sizes, batch, dtype="float32"):
-    steps = int(np.clip(3e9 // (flops_per_row(sizes) * max(batch, 16)), 8, 400))
+def data(sizes, batch, dtype="float32", most_steps=400):
+    steps = int(np.clip(3e9 // (flops_per_row(sizes) * max(batch, 16)), 8, most_steps))
     random = np.random.default_rng(0)
     return random.normal(size=(steps * batch, sizes[0])).astype(dtype), random.integers(0, sizes[-1], steps * batch)
 
@@ -45,32 +46,60 @@ def label(sizes):
     return "-".join(map(str, sizes))
 
 
-def step_table(cases):
+def step_table(cases, rivals):
     def row(sizes, batch, dtype):
         X, y = data(sizes, batch, dtype)
-        makers = {"ours": our_epoch, "jax": peers.jax_epoch, "torch": peers.torch_epoch, "sk": peers.sklearn_epoch}
-        seconds = race({name: make(sizes, X, y, batch) for name, make in makers.items()}, rounds=4)
+        makers = {"ours": our_epoch} | {name: PEERS[name] for name in rivals}
+        seconds = race({name: make(sizes, X, y, batch) for name, make in makers.items()}, rounds=3)
         ours, *others = (s / (len(X) // batch) for s in seconds.values())
         share = flops_per_row(sizes) * batch / ours / (cpu_count() * peak_flops(dtype))
         return label(sizes), batch, dtype, ours * 1e6, *(f"{s / ours:.1f}×" for s in others), f"{share:.0%}"
 
-    header = ["Layers", "Batch", "Precision", "Step, µs", "JAX", "torch", "scikit-learn", "Share of peak"]
-    print_table(header, (row(*case) for case in cases))
+    print_table(["Layers", "Batch", "Precision", "Step, µs", *rivals, "Share of peak"], (row(*case) for case in cases))
 
 
 def steps():
-    step_table((sizes, batch, "float32") for sizes, batch in SHAPES)
+    step_table(((sizes, batch, "float32") for sizes, batch in SHAPES), PEERS)
 
 
-def odd():
-    """Shapes that nothing was tuned to."""
+def odd_cases():
+    """Some awkward shapes, and some that nothing was tuned to."""
     random = np.random.default_rng()
-    cases = [([37, 100, 37, 3], 200, "float32"), ([20, 100, 3], 1, "float32"), ([54, 128, 128, 7], 128, "float64")]
+    cases = [([98, 69, 11], 356, "float32"), ([700, 64, 10], 64, "float32"), ([54, 128, 128, 7], 128, "float64")]
     for widest in (32, 128, 128, 128, 500):
         hidden = random.integers(widest // 3, widest + 1, random.integers(1, 4)).tolist()
         sizes = [int(random.integers(3, 100)), *hidden, int(random.integers(2, 20))]
         cases.append((sizes, int(random.integers(32, 513)), "float32"))
-    step_table(cases)
+    return cases
+
+
+def odd():
+    step_table(odd_cases(), ["JAX"])
+
+
+def single_rows():
+    """A batch of 1. In a short epoch, what each call costs in Python counts for much."""
+
+    def row(sizes, most_steps):
+        X, y = data(sizes, 1, most_steps=most_steps)
+        ours, jax = race({"ours": our_epoch(sizes, X, y, 1), "jax": peers.jax_epoch(sizes, X, y, 1)}, rounds=3).values()
+        return label(sizes), f"{len(X):,}", ours / len(X) * 1e6, f"{jax / ours:.1f}×"
+
+    shapes = ([20, 100, 3], [13, 47, 29, 4], [54, 128, 128, 7])
+    print_table(["Layers", "Rows", "Step, µs", "JAX"], (row(sizes, rows) for sizes in shapes for rows in (400, 10_000)))
+
+
+def threads():
+    def row(sizes, batch):
+        X, y = data(sizes, batch)
+        counts = {"default": None, "one": 1, "all": cpu_count()}
+        seconds = race({name: our_epoch(sizes, X, y, batch, threads=n) for name, n in counts.items()}, 3, span=0.1)
+        default, one, every = (s / (len(X) // batch) * 1e6 for s in seconds.values())
+        return label(sizes), batch, one, every, f"{default / min(one, every):.2f}× the time"
+
+    cases = [SHAPES[1], SHAPES[2], ([51, 16, 25, 14], 218), ([54, 128, 128, 7], 8), SHAPES[5]]
+    header = ["Layers", "Batch", "One thread, µs", "A thread for each core, µs", "The default, against the better"]
+    print_table(header, (row(*case) for case in cases))
 
 
 def options():
@@ -85,7 +114,7 @@ def options():
     print_table(["Layers", "Batch", *list(variants)[1:]], (row(*SHAPES[i]) for i in (1, 3, 5)))
 
 
-def runs(count=16, epochs=10):
+def runs(count=16, epochs=3):
     """Ours are whole runs, set-up included, one on each core."""
 
     def row(sizes, batch):
@@ -117,7 +146,7 @@ def predict():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (steps, odd, options, runs, predict)}
+    parts = {part.__name__: part for part in (steps, odd, single_rows, threads, options, runs, predict)}
     print(f"Peak: {peak_flops('float32') / 1e9:.0f} GFLOP/s in float32 on each of {cpu_count()} cores.\n")
     for name in sys.argv[1:] or parts:
         parts[name]()
