@@ -21,6 +21,7 @@ docs: .venv/installed
 
 # TABLES names a folder of real tables, for the benchmarks that need them.
 bench: .venv/installed-dev
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	$(BIN)/python -m benchmarks $(TABLES)
 
 $(BIN)/python:

@@ -9,9 +9,10 @@ import sys
 
 commands = [[name] for name in ("optimizer", "training", "processes", "interfaces", "tables", "torch_step", "rules")]
 commands += [["torch_tensors"], ["minimize"], ["accuracy", "scale"]]
+commands += [["experiments", part] for part in ("search", "twins", "overhead", "sooner")]
 for folder in sys.argv[1:2]:
     commands += [["accuracy", part, folder] for part in ("peers", "ablation", "predict")]
-    commands += [["verdicts", part, folder] for part in ("time", "errors")]
+    commands += [["verdicts", part, folder] for part in ("time", "errors", "widths")]
 
 for name, *arguments in commands:
     print("##", name, *arguments, "\n", flush=True)

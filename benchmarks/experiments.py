@@ -140,34 +140,40 @@ def overhead(name, steps):
 
 
 def sooner(name, steps, journal):
-    """Find the shortest run of our best rule that ends as low as torch's tuned AdamW, and time both."""
-    optimizers = {"torch": partial(torch.optim.AdamW, fused=True), "adamw": "adamw", "muon": "muon", "soap": "soap"}
-    study = ds.compare(example(name), steps=steps, optimizers=optimizers, repeats=3, journal=journal, **QUIETLY)
-    goal, found = study.table.loc["torch", "loss"], []
-    for label in ("adamw", "muon", "soap"):
-        for length in (steps * share // 20 for share in (20, 16, 13, 10, 8, 6, 5, 4, 3, 2)):
-            tuned = study if length == steps else retuned(name, label, length, journal)
-            if tuned.table.loc[label, "loss"] > goal * (1.01 if label == "adamw" else 1):
-                break
-            found.append((length * study.table.loc[label, "step_seconds"], label, length, tuned.rules[label]))
-            if label == "adamw":
-                break
-    _, label, length, rule = min(found, key=lambda each: each[0], default=(0, "adamw", steps, study.rules["adamw"]))
-    return name, label, length, rule, study.rules["torch"]
+    """Find the shortest run of our best rule, tuned for its length, that ends as low as torch's tuned AdamW."""
+
+    def tuned(optimizer, length):
+        study = ds.compare(example(name), steps=length, optimizers=[optimizer], repeats=3, journal=journal, **QUIETLY)
+        return study.table.iloc[0], study.rules[study.choice]
+
+    goal, torchs = tuned(partial(torch.optim.AdamW, fused=True), steps)
+    # Our AdamW with torch's settings ends where torch's does.
+    adamw = ds.AdamW(lr=torchs.lr, weight_decay=goal["weight_decay"])
+    found = {"adamw": (steps, adamw)}
+    lengths = [steps * share // 20 for share in (2, 3, 4, 6, 8, 11, 15)]
+    for label in ("muon", "soap"):
+        low, high = 0, len(lengths)
+        while low < high:
+            middle = (low + high) // 2
+            row, rule = tuned(label, lengths[middle])
+            if row["loss"] <= goal["loss"]:
+                found[label], high = (lengths[middle], rule), middle
+            else:
+                low = middle + 1
+    return name, found, torchs
 
 
-def retuned(name, label, steps, journal):
-    return ds.compare(example(name), steps=steps, optimizers=[label], repeats=3, journal=journal, **QUIETLY)
-
-
-def timed(name, label, length, rule, torchs):
-    def theirs():
-        trial = Plain(rule, STEPS[name], 0)
-        trial.optimizer = torchs
+def timed(name, found, torchs):
+    def run(length, rule, optimizer=None):
+        trial = Plain(rule, length, 0)
+        trial.optimizer = optimizer or trial.optimizer
         loss_of(name, trial)
 
-    seconds = race({"ours": lambda: loss_of(name, Plain(rule, length, 0)), "torch": theirs}, rounds=2)
-    return name, STEPS[name], seconds["torch"], label, length, seconds["ours"], seconds["torch"] / seconds["ours"]
+    runs = {label: partial(run, *shortest) for label, shortest in found.items()}
+    seconds = race(runs | {"torch": partial(run, *found["adamw"], torchs)}, rounds=2)
+    label = min(found, key=seconds.get)
+    lengths = [found[each][0] if each in found else "–" for each in ("adamw", "muon", "soap")]
+    return name, *lengths, label, seconds["torch"] / seconds[label]
 
 
 def main():
@@ -194,7 +200,7 @@ def main():
     else:
         found = [sooner(name, steps, options.journal) for name, steps in models.items() if name != "factorisation"]
         rows = [timed(*each) for each in found]
-        print_table(["Model", "torch's steps", "Seconds", "Our rule", "Steps", "Seconds", "Times sooner"], rows)
+        print_table(["Model", "AdamW's steps", "Muon's", "SOAP's", "Soonest", "Times sooner"], rows)
         print(f"Geometric mean: {geometric_mean(row[-1] for row in rows):.2f} times sooner")
 
 
