@@ -28,6 +28,12 @@ def test_a_users_schedule_keeps_its_shape():
     assert [lr(0), lr(10), lr(39)] == pytest.approx([setting.lr, setting.lr / 2, setting.lr / 8])
 
 
+def test_a_short_run_goes_through_the_whole_of_a_users_schedule():
+    given = ds.schedules.cosine(0.01, 100, warmup=30)
+    short = Contender(ds.SGD(lr=given)).setting_at(None, 20, 0, full=100).rule.lr
+    assert [short(step) for step in range(20)] == [given(step) for step in range(0, 100, 5)]
+
+
 def test_a_rule_without_weight_decay_is_given_a_penalty_where_there_is_one():
     class Plain(ds.Rule):
         lr: float = 0.01
@@ -65,6 +71,7 @@ def test_what_is_not_searched_stays_as_given():
         ({"search": {"momentun": (0, 1)}}, "No contender has a setting 'momentun'"),
         ({"search": {"betas": (0.5, 0.9)}}, r"betas\[0\]"),
         ({"search": {"eps": (1, 0)}}, "must rise"),
+        ({"search": {"betas[2]": (0, 1)}}, r"no betas\[2\]"),
         ({"search": {"eps": 0.1}}, "a range"),
     ],
 )

@@ -4,7 +4,7 @@ import pytest
 from downslope.comparison.fingerprint import fingerprint
 
 SCRIPT = """
-import threading, numpy as np, torch
+import functools, threading, numpy as np, torch
 WIDTH, LOCK, NAMES = 8, threading.Lock(), {"a", "b", "c"}
 DATA = torch.utils.data.TensorDataset(torch.arange(6.0))
 UNUSED = 1
@@ -13,6 +13,7 @@ class Net(torch.nn.Module):
     def forward(self, x):
         return x.relu()
 
+@functools.cache
 def helper(scale=2):
     return [np.tanh(scale) for _ in NAMES]
 
@@ -50,8 +51,16 @@ def test_a_closure_and_a_rules_arithmetic_count():
 def test_it_is_the_same_in_every_process_until_an_imported_file_changes(run_python, tmp_path):
     def in_a_process(depth, hash_seed):
         (tmp_path / "layers.py").write_text(f"DEPTH, KINDS = {depth}, {{'x', 'y', 'z'}}")
-        script = "import layers\nfrom downslope.comparison.fingerprint import fingerprint\n"
-        script += "print(fingerprint(lambda trial: layers.DEPTH))"
+        (tmp_path / "model.py").write_text("import layers")
+        script = """
+            from downslope.comparison.fingerprint import fingerprint
+
+            def experiment(trial):
+                from model import layers
+                return layers.DEPTH
+
+            print(fingerprint(experiment))
+        """
         return run_python(script, PYTHONHASHSEED=hash_seed, PYTHONDONTWRITEBYTECODE="1").stdout
 
     assert in_a_process(2, "1") == in_a_process(2, "2") != in_a_process(3, "1")

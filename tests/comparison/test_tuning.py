@@ -61,6 +61,14 @@ def test_a_plateau_that_slopes_down_towards_tiny_rates_is_left_upwards():
     assert tuner.point[0] == pytest.approx(3.4, abs=0.25)
 
 
+def test_a_level_score_is_left_for_the_rates_just_under_the_cliff():
+    def error_rate(job):
+        learned = job.length == LENGTH and job.point[0] > 1.6
+        return 0.5 if job.point[0] > 2.6 else 0.04 if learned else 0.11
+
+    assert 1.6 < tuned(error_rate)[0].point[0] < 2.6
+
+
 def test_the_height_that_a_seed_gives_its_runs_does_not_mislead():
     tuner, _ = tuned(lambda job: bowl(0.9, 1.5)(job) * (1 + 5 * (job.seed % 2)), budget=22)
     assert tuner.point == pytest.approx((0.9, 1.5), abs=0.1)

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import downslope as ds
+from downslope.workloads.experiment.torch_class import TorchClass
 
 QUICK = {"steps": 40, "tuning": 4, "repeats": 3, "n_jobs": 1, "progress": False}
 CURVATURES = np.geomspace(1, 100, 6)
@@ -159,9 +160,76 @@ def test_a_run_that_diverges_ends_at_once_and_is_a_result():
     study = ds.compare(counted, optimizers=[Poison(), "sgd"], **QUICK)
     assert study.table["diverged"].to_dict() == {"sgd": 0, "poison": 3} and study.tied == ["sgd"]
     assert len(taken) <= study.trials["steps"].where(study.trials["label"] == "sgd", 1).sum()
-    assert "diverged" in study.report()
+    assert study.table.loc["poison", "loss"] == np.inf and "poison diverged in every rerun" in study.report()
     with pytest.raises(ValueError, match="Every run diverged"):
         ds.compare(lambda trial: bowl(trial) * np.nan, optimizers="sgd", **QUICK)
+
+
+def test_one_whose_reruns_all_diverge_has_no_loss_and_is_never_recommended():
+    with pytest.raises(ValueError, match="Every full run"):
+        ds.compare(lambda trial: bowl(trial) * (np.nan if trial.steps == 40 else 1), optimizers="sgd", **QUICK)
+
+
+def test_a_singular_matrix_is_a_divergence_only_if_the_rate_caused_it():
+    def experiment(trial, room):
+        x = np.ones(1)
+        optimizer = trial.optimizer(x)
+        for _ in range(trial.steps):
+            optimizer.step(x)
+            np.linalg.cholesky([room - x**2])
+        return x[0] ** 2 + 1
+
+    assert (
+        ds.compare(partial(experiment, room=2), optimizers=[ds.SGD()], **QUICK, search={"lr": (0.1, 10)})
+        .trials["diverged"]
+        .any()
+    )
+    with pytest.raises(np.linalg.LinAlgError):
+        ds.compare(partial(experiment, room=0), optimizers="sgd", **QUICK)
+
+
+def test_torchs_muon_gets_the_hidden_matrices_and_adamw_the_rest():
+    model = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1))
+    before = [p.clone() for p in model.parameters()]
+    optimizer = TorchClass.of(torch.optim.Muon)(model)
+    model(torch.ones(3)).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    assert [p.shape for p in optimizer.param_groups[0]["params"]] == [(4, 3)]
+    assert all(p.grad is None and not p.equal(old) for p, old in zip(model.parameters(), before, strict=True))
+
+
+def test_steps_that_a_grad_scaler_skips_and_a_second_slower_optimizer_are_allowed():
+    def experiment(trial):
+        weights, other = torch.ones(2, requires_grad=True), torch.ones(1, requires_grad=True)
+        optimizer, slower, scaler = trial.optimizer([weights]), trial.optimizer([other]), torch.amp.GradScaler("cpu")
+        for step in range(trial.steps):
+            optimizer.zero_grad()
+            scaler.scale(weights.square().sum() * (1 if step else torch.inf)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        slower.step()
+        return weights.square().sum()
+
+    assert ds.compare(experiment, optimizers=[torch.optim.Adam], **QUICK).table["loss"].item() < 1
+
+
+def test_workers_see_what_the_script_set_outside_the_experiment(run_python, tmp_path):
+    (tmp_path / "config.py").write_text("TARGET = 1.0")
+    script = """
+        import config, torch, downslope as ds
+        config.TARGET = 7.0
+        torch.set_default_dtype(torch.float64)
+
+        def experiment(trial):
+            optimizer = trial.optimizer(torch.zeros(1).numpy())
+            for _ in range(trial.steps):
+                optimizer.step([0.0])
+            return config.TARGET + torch.zeros(1).element_size()
+
+        print(*set(ds.compare(experiment, steps=2, optimizers="sgd", n_jobs=2, repeats=2).trials["loss"]))
+    """
+    assert run_python(script).stdout.strip() == "15.0"
 
 
 def test_a_loop_that_is_not_repeatable_is_called_so(study):

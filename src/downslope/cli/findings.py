@@ -38,7 +38,7 @@ def _show_ranking(results: "Results") -> None:
     rows = []
     for row in results.ranking:
         gap = f"{excess(row.ratio_low, results.unit)} to {excess(row.ratio_high, results.unit)}"
-        loss, gap = ("diverged", "") if row.diverged == row.reruns else (number(row.loss), gap)
+        loss, gap = ("diverged", "") if row.failed else (number(row.loss), gap)
         place = row.label, standing(row, results), loss, "" if row.label == results.best else gap
         rows.append((*place, f"{row.lr:g}", good_rates(row), duration(row.seconds)))
     shared.show_rows(header, rows, right=header[2:])

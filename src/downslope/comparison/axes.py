@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from downslope.rules.scanning import rounded
 
 Point = tuple[float, ...]  # a position on each of a contender's axes
@@ -68,7 +70,9 @@ def wanted_axes(search: Search | None) -> list[Axis]:
         given = {name: _users_axis(name, values) for name, values in search.items() if values is not None}
         if unranged := search.keys() - given.keys() - own.keys():
             raise _needs_range(min(unranged))
-        return list((own | given).values())
+        # A name without a range, as the command line allows, makes the list complete.
+        usual = own if len(given) == len(search) else {name: axis for name, axis in own.items() if name in search}
+        return list((usual | given).values())
     names = {search} if isinstance(search, str) else set(search)
     if unranged := names - own.keys():
         raise _needs_range(min(unranged))
@@ -80,6 +84,8 @@ def axis_for(axis: Axis, settings: Mapping[str, Any]) -> Axis | None:
     name, index = _parts(axis.name)
     if name not in settings:
         return None
+    if index is not None and not (isinstance(settings[name], tuple) and index < len(settings[name])):
+        raise ValueError(f"There is no {axis.name} to search: {name} is {settings[name]!r}.")
     if axis.span is None:
         return axis
     present = settings[name] if index is None else settings[name][index]
@@ -100,6 +106,7 @@ def with_value(settings: Mapping[str, Any], axis: Axis, position: float) -> dict
 
 
 def _users_axis(name: str, values: Any) -> Axis:
+    values = values.tolist() if isinstance(values, np.ndarray) else values
     if isinstance(values, tuple) and len(values) == 2 and all(map(_is_number, values)):
         low, high = values
         if not -math.inf < low < high < math.inf or (name == RATE.name and low <= 0):

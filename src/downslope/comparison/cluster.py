@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from uuid import uuid4
 
-from downslope.comparison.packing import packed
+from downslope.comparison.packing import packed, unpacked
 from downslope.comparison.tournament import RunAll
 from downslope.comparison.workers import run_remotely
 from downslope.comparison.workload import Job, Outcome, Workload
@@ -32,7 +32,7 @@ class _Delivery(WorkerPlugin):
 
     @cached_property
     def workload(self) -> Workload:
-        return pickle.loads(self._parcel)
+        return unpacked(self._parcel)
 
 
 @contextmanager

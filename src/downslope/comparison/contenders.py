@@ -51,16 +51,20 @@ class Contender:
     schedule: str = DEFAULT_SCHEDULE
     batch_size: BatchSize | None = None
 
-    def setting_at(self, point: Point | None, steps: int, penalty: float, epoch: int | None = None) -> Setting:
+    def setting_at(
+        self, point: Point | None, steps: int, penalty: float, epoch: int | None = None, full: int | None = None
+    ) -> Setting:
         """Return the setting at a point of the search; for `None`, the rule as given.
 
         Args:
             steps: The length of the run.
             penalty: A moderate weight decay for a rule that adds it to the gradient.
             epoch: The number of steps in one, if the run has epochs.
+            full: The length of a full run, if this one is shorter.
         """
         given = self.rule.settings()
-        peak = _peak(self.rule.lr if epoch is None else schedules.with_epoch_length(self.rule.lr, epoch), steps)
+        full = full or steps
+        peak = _peak(_counting_steps(self.rule.lr, epoch), full)
         values = {RATE.name: peak, DECAY.name: given.get(DECAY.name) or 0.0}
         for axis, position in zip(self.axes, point, strict=True) if point is not None else ():
             if axis.is_the_users:
@@ -76,6 +80,8 @@ class Contender:
         rule = self.rule.replace(**values)
         if rate != peak:  # a schedule of the user's keeps its shape
             rule = rule.replace(lr=schedules.scaled(rule.lr, rate / (peak or 1)) if callable(rule.lr) else rate)
+        if callable(rule.lr) and steps < full:
+            rule = rule.replace(lr=_hastened(_counting_steps(rule.lr, epoch), full / steps))
         if DECAY.name not in given:
             return Setting(rule, rate, decay, decay, values)
         return Setting(rule.replace(weight_decay=decay), rate, decay, 0.0, values)
@@ -172,6 +178,15 @@ def _label(rule: Rule, rules: list[Rule]) -> str:
 
 def _listed(items: object) -> list:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+def _counting_steps(lr: Rate, epoch: int | None) -> Any:
+    return lr if epoch is None else schedules.with_epoch_length(lr, epoch)
+
+
+def _hastened(schedule: Callable[[int], float], factor: float) -> Callable[[int], float]:
+    """A short run goes through the whole of the user's schedule, as it does through ours."""
+    return lambda step: schedule(int(step * factor))
 
 
 def _peak(lr: Rate, steps: int) -> float:

@@ -31,18 +31,15 @@ def _choose(tournament: Tournament, standings: Standings, rows: Sequence[Standin
     # A tie may only mean little evidence, so convenience may cost no more than a standard error.
     gaps = {row.label: standings.gap(row.label, steady[0].label) for row in steady}
     near = [row for row in steady if gaps[row.label].value <= max(MARGIN, gaps[row.label].error)]
-    if len(near) == 1:
-        return near[0].label, "lowest" if near[0] is tied[0] else "steadiest"
-
     workload = tournament.workload
     expenses = {row.label: workload.expense(row.label, tournament.run(tournament.reruns(row.label))) for row in near}
     cheap = [row for row in near if expenses[row.label] <= _DEARER * min(expenses.values())]
     widest = max(cheap, key=_leeway)
-    if len(cheap) == 1:
-        return widest.label, "cheapest"
-    if _leeway(widest) > 1:
+    if len(cheap) > 1 and _leeway(widest) > 1:
         return widest.label, "forgiving"
-    return widest.label, "lowest" if widest is tied[0] else "cheapest" if len(cheap) < len(near) else "steadiest"
+    if len(cheap) < len(near):
+        return widest.label, "cheapest"
+    return widest.label, "lowest" if widest is tied[0] else "steadiest"
 
 
 def _leeway(row: Standing) -> float:

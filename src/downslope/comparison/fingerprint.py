@@ -1,12 +1,16 @@
 """A digest of the user's code and of all the data that it refers to, so that an edit starts its runs afresh."""
 
+import dis
 import hashlib
 import inspect
 import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -29,17 +33,25 @@ def fingerprint(*values: object) -> str:
     return reader.digest.hexdigest()
 
 
+def users_modules(*values: object) -> list[ModuleType]:
+    """Return the user's own modules that these values refer to, however indirectly."""
+    reader = _Reader()
+    reader.read(values)
+    code = [value for value in reader.seen.values() if isinstance(value, ModuleType | type | FunctionType)]
+    return [module for module in dict.fromkeys(map(_module_of, code)) if module and is_users(module)]
+
+
 class _Reader:
     def __init__(self) -> None:
         self.digest = hashlib.sha256()
-        self._seen: dict[int, Any] = {}  # holds each value, so that its id is not used again
+        self.seen: dict[int, Any] = {}  # holds each value, so that its id is not used again
 
     def read(self, value: Any) -> None:
         self._write(type(value).__name__)
         if value is None or isinstance(value, int | float | complex | str | bytes | range | Path):
             self._write(repr(value))
-        elif isinstance(value, tuple) or id(value) not in self._seen:
-            self._seen[id(value)] = value
+        elif isinstance(value, tuple) or id(value) not in self.seen:
+            self.seen[id(value)] = value
             for part in self._parts(value):
                 self.read(part)
             self._write("end")
@@ -64,6 +76,8 @@ class _Reader:
             return [value.fget if isinstance(value, property) else value.__func__]
         if isinstance(value, ModuleType | type | FunctionType):
             return _definition(value)
+        if callable(value) and hasattr(value, "__wrapped__"):  # such as a cached function
+            return [value.__wrapped__]
         return _data(value)
 
 
@@ -73,7 +87,11 @@ def is_users(value: Any) -> bool:
     file = value.__code__.co_filename if isinstance(value, FunctionType) else getattr(module, "__file__", None)
     if file is None:  # a notebook's classes have none
         return getattr(module, "__spec__", None) is None
-    return not file.startswith((*_LIBRARIES, "<frozen"))
+    return _is_users_file(file)
+
+
+def _is_users_file(path: str) -> bool:
+    return not path.startswith((*_LIBRARIES, "<frozen", "frozen", "built-in"))
 
 
 def _module_of(value: Any) -> ModuleType | None:
@@ -94,10 +112,25 @@ def _definition(value: Any) -> Iterable[Any]:
         return getattr(value, "__bases__", ()), own
     names = sorted(_names(value.__code__))
     used = {name: value.__globals__[name] for name in names if name in value.__globals__}
-    beside = (Path(value.__code__.co_filename).parent / f"{name}.py" for name in names)
-    imported_inside = [path.read_bytes() for path in beside if path.is_file()]
     enclosed = inspect.getclosurevars(value).nonlocals
-    return value.__code__, value.__defaults__, value.__kwdefaults__, enclosed, used, imported_inside
+    return value.__code__, value.__defaults__, value.__kwdefaults__, enclosed, used, _imported_inside(value.__code__)
+
+
+def _imported_inside(code: CodeType) -> list[ModuleType]:
+    """Import those of the user's modules that a function would, so that they are read like any others."""
+    names, package = [], ""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME":
+            names.append(package := instruction.argval)
+        elif instruction.opname == "IMPORT_FROM":
+            names.append(f"{package}.{instruction.argval}")
+    modules = [module for inner in code.co_consts if isinstance(inner, CodeType) for module in _imported_inside(inner)]
+    for name in names:
+        with suppress(Exception):  # the run itself will report an import that fails
+            spec = find_spec(name.partition(".")[0])
+            if spec and _is_users_file(spec.origin or next(iter(spec.submodule_search_locations or ()))):
+                modules.append(import_module(name))
+    return modules
 
 
 def _is_written(name: str, item: object) -> bool:

@@ -56,7 +56,8 @@ def floor_of(scan: Line, closer: Trials, chosen: float) -> tuple[float, float]:
     """
     rises = _smoothed_rises(closer, chosen)
     near = [chosen, *rises]
-    if (lowest := min(scan.values())) < np.inf:
+    # Short runs that come out exactly level have not learned enough to tell rates apart.
+    if (lowest := min(scan.values())) < np.inf and list(scan.values()).count(lowest) == 1:
         shift = chosen - best_of(scan, chosen)
         moved = {position + shift: min(cost - lowest, _CLIFF) for position, cost in scan.items()}
         rises |= {position: rise for position, rise in moved.items() if not min(near) <= position <= max(near)}

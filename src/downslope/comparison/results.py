@@ -68,6 +68,11 @@ class Standing:
         return len(self.ratios)
 
     @property
+    def failed(self) -> bool:
+        """Whether every rerun diverged, so that `loss` only stands in for one."""
+        return self.diverged == self.reruns
+
+    @property
     def positions(self) -> list[float]:
         return self.curve_at or [float(epoch + 1) for epoch in range(len(self.curve[1]))]
 

@@ -17,7 +17,7 @@ def source_of(value: Any) -> str:
         return f"{home}{kind.__name__}({keywords({name: settings[name] for name in changed})})"
     if isinstance(value, tuple) and any(map(callable, value)):
         return f"[{', '.join(map(source_of, value))}]"
-    return getattr(value, "__name__", repr(value))
+    return getattr(value, "__name__", repr(value)).replace("<lambda>", "your_function")
 
 
 def keywords(arguments: dict[str, Any]) -> str:

@@ -50,6 +50,8 @@ class Tournament:
         if self.effort.checks_repeatability:
             self._repeat_a_run()
         standings = self._rerun()
+        if all(run.loss is None for label in self.tuners for run in self.run(self.reruns(label))):
+            raise ValueError("Every full run on a fresh seed diverged or gave NaN. Look for the cause in the loop.")
         self.run(job for label in self.tuners for job in self.untuned(label))
         return standings
 

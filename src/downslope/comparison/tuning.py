@@ -112,7 +112,11 @@ class Tuner:
             # The short runs are only a guide, so the third run goes on whichever side the first two point to.
             line = yield from self._try(centre, index, positions[:2], seed, length)
             lower, upper = positions[:2]
-            onward = lower - axis.step if line[lower] <= line[upper] and lower - axis.step >= axis.low else positions[2]
+            onward = (
+                lower - axis.step
+                if (line[lower] < line[upper] or line[upper] == math.inf) and lower - axis.step >= axis.low
+                else positions[2]
+            )
             line |= yield from self._try(centre, index, [onward], seed, length)
         lines = self.lines[axis.name]
         lines.append(line)

@@ -13,6 +13,7 @@ import cloudpickle
 from joblib.externals.loky import ProcessPoolExecutor
 from joblib.parallel import get_active_backend
 
+from downslope.comparison.packing import unpacked
 from downslope.comparison.tournament import RunAll
 from downslope.comparison.workload import Job, Outcome, Workload
 
@@ -95,5 +96,5 @@ def _ignore_interrupts() -> None:
 
 def _run_sent(job: Job, parcel: bytes | None) -> Outcome:
     if parcel is not None:
-        _sent["workload"] = pickle.loads(parcel)
+        _sent["workload"] = unpacked(parcel)
     return run_remotely(_sent["workload"], job)

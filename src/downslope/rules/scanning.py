@@ -10,10 +10,16 @@ _LEVEL = 0.003  # losses that differ by less than this share are on a plateau
 
 
 def best_of(line: Line, usual: float) -> float:
-    """Return the position of the lowest loss: among equals the most usual one, and if all diverged the lowest."""
+    """Return the position of the lowest loss: if all diverged the lowest, and if all are equal the most usual.
+
+    Several equal ones are a plateau, and if a valley was missed it lies near the top of that.
+    """
     if min(line.values()) == math.inf:
         return min(line)
-    return min(line, key=lambda position: (line[position], abs(position - usual)))
+    equal = sorted(position for position in line if line[position] == min(line.values()))
+    if len(equal) == len(line):
+        return min(line, key=lambda position: abs(position - usual))
+    return equal[3 * len(equal) // 4]
 
 
 def beside_best(line: Line, scan: Sequence[float], step: float, low: float, high: float) -> list[float]:
@@ -28,7 +34,11 @@ def beside_best(line: Line, scan: Sequence[float], step: float, low: float, high
     # Too low a rate gives a plateau, which may slope either way by chance. The valley lies above it.
     falling = len(tried) < 2 or line[tried[1]] - line[best] > min(slight, 0.1 * spread)
     outwards = []
-    if line[best] == math.inf or len(set(line.values())) == 1 or (best == tried[0] and falling):
+    if (
+        line[best] == math.inf
+        or (len(set(line.values())) == 1 and len(line) == len(scan))
+        or (best == tried[0] and falling)
+    ):
         outwards.append(max(tried[0] - stride, low))
     if line[best] < math.inf and line[tried[-1]] - line[best] <= slight:
         outwards.append(min(tried[-1] + stride, high))

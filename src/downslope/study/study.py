@@ -63,6 +63,9 @@ class Study:
 
         rows = {row.label: [getattr(row, name) for name in _COLUMNS] for row in self.findings.ranking}
         table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("label")
+        if isinstance(self.findings, ExperimentResults):
+            failed = [row.failed for row in self.findings.ranking]
+            table.loc[failed, ["loss", "low", "high"]] = -np.inf if self.findings.loss == "score" else np.inf
         return table.astype(dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), float))
 
     @property

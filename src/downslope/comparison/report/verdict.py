@@ -58,14 +58,16 @@ def _ranking(results: Results) -> str:
         sentences.append(
             f"{listing(equal)} {verb} equal to it within {tolerance(results.method.margin, results.unit)}."
         )
-    behind = sorted((row for row in others if not row.tied), key=lambda row: row.ratio)
+    behind = sorted((row for row in others if not (row.tied or row.failed)), key=lambda row: row.ratio)
     gaps = [f"{row.label} ({excess(row.ratio, results.unit)})" for row in behind]
     if len(gaps) > _NAMED:
         sentences.append(f"Clearly behind are {len(gaps)} others, from {gaps[0]} to {gaps[-1]}.")
     elif gaps:
         sentences.append(f"{listing(gaps)} {'is' if len(gaps) == 1 else 'are'} clearly behind.")
-    if unstable := [row.label for row in results.ranking if row.diverged]:
-        sentences.append(f"Some reruns diverged, for {listing(unstable)}.")
+    if failed := [row.label for row in others if row.failed]:
+        sentences.append(f"{listing(failed)} diverged in every rerun.")
+    if unstable := [row.label for row in results.ranking if row.diverged and not row.failed]:
+        sentences.append(f"Some reruns diverged for {listing(unstable)}, and count as worse than any that finished.")
     choice = results.row(results.decided.choice)
     if choice.lr_low is not None and results.decided.reason in ("only", "forgiving"):
         sentences.append(f"{choice.label} does nearly as well at any rate from {good_rates(choice)}.")

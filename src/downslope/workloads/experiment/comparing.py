@@ -54,6 +54,7 @@ def compare_on_experiment(
         versions={"python": platform.python_version(), "downslope": results.downslope, **details["versions"]},
         seeds=[workload.named_seed(job.seed)["seed"] for job in max(map(tournament.reruns, contenders), key=len)],
         overruled=details["overruled"],
+        own_decay=details["own_decay"],
         unrepeated=_unrepeated(tournament),
     )
     if record.unrepeated:

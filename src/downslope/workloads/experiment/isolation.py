@@ -4,9 +4,10 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -17,8 +18,24 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 _one_at_a_time = threading.Lock()
 
 
+def torch_defaults() -> dict[str, Any]:
+    """Return what a script may have set for all of torch, by the name of the function that sets it."""
+    if (torch := sys.modules.get("torch")) is None:
+        return {}
+    defaults = {
+        "set_default_dtype": torch.get_default_dtype(),
+        "set_float32_matmul_precision": torch.get_float32_matmul_precision(),
+    }
+    # These two slow torch down even when set to their usual values.
+    if torch.get_default_device().type != "cpu":
+        defaults["set_default_device"] = torch.get_default_device().type
+    if torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled():
+        defaults["use_deterministic_algorithms"] = True
+    return defaults
+
+
 @contextmanager
-def isolated(seed: int) -> Iterator[None]:
+def isolated(seed: int, defaults: Mapping[str, Any]) -> Iterator[None]:
     """Seed the global generators and use one thread, since sums depend on their number. Put all back afterwards."""
     with _one_at_a_time, ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
@@ -28,6 +45,8 @@ def isolated(seed: int) -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             restore.callback(torch.set_num_threads, torch.get_num_threads())
             restore.callback(torch.set_rng_state, torch.get_rng_state())
+            for setter, value in defaults.items() - torch_defaults().items():
+                getattr(torch, setter)(value)
             torch.set_num_threads(1)
             torch.manual_seed(seed)
         restore.enter_context(_thread_pools(len(sys.modules)).limit(limits=1))

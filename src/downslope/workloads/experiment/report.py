@@ -8,6 +8,7 @@ from downslope.comparison.report.wording import about, number
 from downslope.comparison.results import Doubt
 from downslope.workloads.experiment.results import ExperimentResults
 
+_OWN_DECAY = "Every group sets its own weight decay, so that was not tuned. Leave it out of those that should be."
 _OVERRULED = (
     "The loop's own scheduler was overruled, since the schedule is inside the optimizer. Take it out when you paste "
     'the code; under transformers\' Trainer, pass lr_scheduler_type="constant".'
@@ -16,7 +17,8 @@ _OVERRULED = (
 
 def verdict(results: ExperimentResults) -> Verdict:
     """Return the verdict on the optimizers, and on the loop if it is not repeatable."""
-    cautions = [unrepeatable(results.experiment.unrepeated), _OVERRULED * results.experiment.overruled]
+    loop = results.experiment
+    cautions = [unrepeatable(loop.unrepeated), _OVERRULED * loop.overruled, _OWN_DECAY * loop.own_decay]
     return verdict_on(results, partial(_remedy, results), Beware=" ".join(filter(None, cautions)))
 
 

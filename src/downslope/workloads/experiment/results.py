@@ -15,6 +15,7 @@ class Record:
         seeds: Each `trial.seed` of the reruns.
         unrepeated: The two losses of a run that was made twice, if they differed.
         overruled: Whether the loop has a scheduler of its own, which was given no say.
+        own_decay: Whether its groups all set their weight decay, so that the search's had none.
     """
 
     name: str
@@ -24,6 +25,7 @@ class Record:
     seeds: list[int]
     unrepeated: list[float | None] | None
     overruled: bool
+    own_decay: bool
 
 
 @dataclass(frozen=True, kw_only=True)

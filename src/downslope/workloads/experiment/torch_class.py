@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from downslope.comparison.contenders import rule_from
 from downslope.comparison.source import keywords, source_of
-from downslope.rules import RULES, Rule
+from downslope.rules import RULES, Muon, Rule
 from downslope.settings import Rate
 
 
@@ -67,14 +67,22 @@ class TorchClass(Rule):
         return type(self)(lr, self.make, tuple((dict(self.arguments) | changed).items()))
 
     def __call__(self, params: Any) -> Any:
+        rest = []
+        if self._takes_only_matrices and hasattr(params, "parameters"):
+            params, rest = _hidden_matrices_and_the_rest(params)
         params = params.parameters() if hasattr(params, "parameters") else params
-        schedule = self.lr if callable(self.lr) else None
         optimizer = self.make(params, lr=self._peak(), **dict(self.arguments))
         if hasattr(optimizer, "train"):
             optimizer.train()
-        if schedule is not None:
-            _follow(optimizer, schedule, self._peak())
+        if callable(self.lr):
+            _follow(optimizer, self.lr, self._peak())
+        if rest:
+            _with_adamw_for(rest, optimizer)
         return optimizer
+
+    @property
+    def _takes_only_matrices(self) -> bool:
+        return self.name == "torch.Muon"
 
     def source(self, params: str) -> str:
         """Return the code that makes this optimizer for the parameters of this name."""
@@ -90,11 +98,17 @@ class TorchClass(Rule):
                 f"scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate(step) / {self._peak()})",
                 "# Call scheduler.step() after each optimizer.step().",
             ]
+        if not self.scheduled:
+            lines.append("# Call optimizer.train() before the first step, and optimizer.eval() after the last.")
+        if self._takes_only_matrices:
+            lines.append(
+                "# Give it only the hidden matrices, and the rest to torch.optim.AdamW at the same rates and decay."
+            )
         return "\n".join(lines)
 
     def _peak(self) -> float:
         """A class is given its rate as a number, which only our own schedules have replaced since."""
-        return self.lr.lr if callable(self.lr) else self.lr  # type: ignore[attr-defined]
+        return getattr(self.lr, "lr", self.lr)  # type: ignore[return-value]
 
     def _namesake(self) -> Rule | None:
         """Our rule of the same name starts its search at a better rate than a library's default."""
@@ -106,6 +120,34 @@ def rule_or_class(item: object) -> Rule:
     """Return a contender as a rule, whether it is a name, a rule or a maker of torch optimizers."""
     is_rule = isinstance(item, Rule) or (isinstance(item, type) and issubclass(item, Rule))
     return TorchClass.of(item) if callable(item) and not is_rule else rule_from(item)
+
+
+def _hidden_matrices_and_the_rest(model: Any) -> tuple[list[Any], list[Any]]:
+    from downslope.torch.settings.layers import group_of
+
+    outer, hidden, rest = group_of(model, Muon())["auxiliary"], [], []
+    for position, parameter in enumerate(model.parameters()):
+        (hidden if parameter.ndim == 2 and position not in outer else rest).append(parameter)
+    return hidden, rest
+
+
+def _with_adamw_for(rest: list[Any], optimizer: Any) -> None:
+    """Have an optimizer bring along an AdamW, at its own rate and decay, for the parameters that it cannot take."""
+    import torch
+
+    leader, zero_grad = optimizer.param_groups[0], optimizer.zero_grad
+    adamw = torch.optim.AdamW(rest, weight_decay=leader["weight_decay"])
+
+    def step(*_: Any) -> None:
+        adamw.param_groups[0]["lr"] = leader["lr"]
+        adamw.step()
+
+    def zero_both(set_to_none: bool = True) -> None:
+        zero_grad(set_to_none)
+        adamw.zero_grad(set_to_none)
+
+    optimizer.register_step_post_hook(step)
+    optimizer.zero_grad = zero_both
 
 
 def _follow(optimizer: Any, schedule: Callable[[int], float], peak: float) -> None:

@@ -55,6 +55,7 @@ class Trial:
         groups = [group for group in params if isinstance(group, Mapping)] if isinstance(params, list) else []
         if "lr" in options or any({"params", "lr"} <= group.keys() for group in groups):
             raise LoopError("The comparison chooses the rate. Pass no lr to trial.optimizer, in a group or beside it.")
+        own_decay = bool(groups) and all("weight_decay" in group for group in groups)
         watch: Watch
         if _is_torch(params):
             watch = TorchWatch(self._torch_optimizer(params, options), self.steps, params, options)
@@ -63,6 +64,7 @@ class Trial:
         else:
             usual: dict[str, Any] = {"threads": 1, "seed": self.seed}
             watch = ArrayWatch(Optimizer(params, self._rule, **usual | options), self.steps, params, options)
+        watch.own_decay = own_decay
         self._watches.append(watch)
         return watch.optimizer
 

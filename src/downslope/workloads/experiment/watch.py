@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from time import perf_counter
+from traceback import walk_stack
 from types import MethodType
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from downslope.arrays.trees import named_leaves
 
 _BLOWN_UP = 1e15
+_SCALER_SKIPS = 20  # GradScaler leaves out steps while it finds its scale, and now and then after that
 _PATIENCE = 100  # looking at the weights takes at most one part in this many of the time
 
 
@@ -31,10 +33,12 @@ class Watch:
         updates: The seconds that the optimizer took in each timed step.
         pace: The seconds from one step to the next, once under way.
         overruled: Whether the loop tried to change the rate.
+        excused: How many steps it may fall short by.
+        own_decay: Whether each of the loop's groups sets its own weight decay.
     """
 
     library: str
-    overruled = False
+    overruled, own_decay, excused = False, False, 0
 
     def __init__(self, optimizer: Any, wanted: int, params: Any, options: dict[str, Any]) -> None:
         self.optimizer, self._wanted, self.options = optimizer, wanted, options
@@ -122,6 +126,8 @@ class TorchWatch(Watch):
 
     def _step_at_own_rates(self, *arguments: Any, **named: Any) -> Any:
         """Undo what the loop's own scheduler did, such as the one that transformers' Trainer always makes."""
+        if self.steps == 1 and any("grad_scaler" in frame.f_code.co_filename for frame, _ in walk_stack(None)):
+            self.excused = _SCALER_SKIPS + self._wanted // 100
         groups = self.optimizer.param_groups
         for group, rate in zip(groups, self._rates, strict=False):
             if group["lr"] != rate:

@@ -50,7 +50,8 @@ class TableWorkload:
     def setting(self, job: Job) -> Setting:
         contender = self.contenders[job.label]
         # A penalty is a prior, which the rows outweigh.
-        return contender.setting_at(job.point, self.steps(job), 1 / self.plan.train_rows, self.plan.batches(contender))
+        penalty, batches = 1 / self.plan.train_rows, self.plan.batches(contender)
+        return contender.setting_at(job.point, self.steps(job), penalty, batches, self.length * batches)
 
     def steps(self, job: Job) -> int:
         return job.length * self.plan.batches(self.contenders[job.label])
