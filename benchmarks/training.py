@@ -114,7 +114,7 @@ def options():
     print_table(["Layers", "Batch", *list(variants)[1:]], (row(*SHAPES[i]) for i in (1, 3, 5)))
 
 
-def runs(count=16, epochs=3):
+def runs(count=16, epochs=10):
     """Ours are whole runs, set-up included, one on each core."""
 
     def row(sizes, batch):
