@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 
 from downslope.comparison.results import Decision, Doubt, Reason, Saving, Standing
 from downslope.comparison.standings import MARGIN, Standings
@@ -32,7 +32,7 @@ def _choose(tournament: Tournament, standings: Standings, rows: Sequence[Standin
     gaps = {row.label: standings.gap(row.label, steady[0].label) for row in steady}
     near = [row for row in steady if gaps[row.label].value <= max(MARGIN, gaps[row.label].error)]
     workload = tournament.workload
-    expenses = {row.label: workload.expense(row.label, tournament.run(tournament.reruns(row.label))) for row in near}
+    expenses = {row.label: workload.expense(row.label, tournament.timed(row.label)) for row in near}
     cheap = [row for row in near if expenses[row.label] <= _DEARER * min(expenses.values())]
     widest = max(cheap, key=_leeway)
     if len(cheap) > 1 and _leeway(widest) > 1:
@@ -78,8 +78,8 @@ def _saving(tournament: Tournament, standings: Standings, choice: str) -> Saving
     def cost(jobs: list[Job]) -> float:
         return fmean(standings.scale.cost(run.loss) for run in tournament.run(jobs))
 
-    def seconds(jobs: list[Job]) -> float:
-        return min(tournament.run(jobs), key=lambda run: (run.diverged, run.seconds)).seconds
+    def seconds(label: str, skipped: int = 0) -> float:
+        return median(run.seconds - skipped * run.step_seconds for run in tournament.timed(label))
 
     too_few, enough, shortest = 0, _PARTS, ours
     while enough - too_few > max(1, enough / 5):
@@ -91,6 +91,5 @@ def _saving(tournament: Tournament, standings: Standings, choice: str) -> Saving
         else:
             too_few = parts
     steps, full_steps = workload.steps(shortest[0]), workload.steps(theirs[0])
-    return Saving(
-        over=adamw, steps=steps, seconds=seconds(shortest), full_steps=full_steps, full_seconds=seconds(theirs)
-    )
+    ours_seconds = seconds(choice, skipped=workload.steps(ours[0]) - steps)
+    return Saving(over=adamw, steps=steps, seconds=ours_seconds, full_steps=full_steps, full_seconds=seconds(adamw))

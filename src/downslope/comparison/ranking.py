@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
+from statistics import median, median_low
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ def _standing(tournament: Tournament, standings: Standings, label: str) -> Stand
     ratio, ratio_low, ratio_high = map(scale.ratio, standings.interval(label))
     costs, leaders = (standings.reruns[name].costs for name in (label, standings.leader))
     whole = [run for run in reruns if not run.diverged] or reruns
-    # Of their times the least is taken, since other work on the machine only ever adds to one.
+    timed = tournament.timed(label)
     curve_at, curve = _curve(whole)
     search, lr_low, lr_high = leeway_of(tournament, standings.scale, label)
     rates = [tried.lr for tried in search]
@@ -97,11 +98,11 @@ def _standing(tournament: Tournament, standings: Standings, label: str) -> Stand
         lr_high=lr_high,
         weight_decay=setting.weight_decay,
         settings={name: repr(value) for name, value in setting.others.items()},
-        seconds=min(run.seconds for run in whole),
+        seconds=median(run.seconds for run in timed),
         seconds_to_goal=None,
-        step_seconds=min(run.step_seconds for run in whole),
-        update_seconds=_least([run.update_seconds for run in whole]),
-        state_bytes=_least([run.state_bytes for run in whole]),
+        step_seconds=median(run.step_seconds for run in timed),
+        update_seconds=_middle([run.update_seconds for run in timed]),
+        state_bytes=_middle([run.state_bytes for run in timed]),
         untuned=_untuned(tournament, standings, label),
         ratio=ratio,
         ratio_low=ratio_low,
@@ -117,8 +118,9 @@ def _standing(tournament: Tournament, standings: Standings, label: str) -> Stand
     )
 
 
-def _least(values: Sequence[Any]) -> Any:
-    return min((value for value in values if value is not None), default=None)
+def _middle(values: Sequence[Any]) -> Any:
+    known = [value for value in values if value is not None]
+    return median_low(known) if known else None
 
 
 def _untuned(tournament: Tournament, standings: Standings, label: str) -> float | None:

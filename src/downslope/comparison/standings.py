@@ -16,7 +16,8 @@ MARGIN = 0.01
 _PLAIN = 1.5
 # The search's luck, set so that twins whose searches try different rates are separated less than 1 time in 20.
 _MANY_LINES, _ONE_LINE, _STILL_FALLING = 0.2, 0.3, 0.6  # shares of the rise from a line's best cost to the others
-_NOISINESS = 0.35
+_UNDER_A_CLIFF = 0.35  # of the fall over the step below it
+_NOISINESS = 0.45
 
 
 class Reruns(NamedTuple):
@@ -47,7 +48,17 @@ class Luck(NamedTuple):
         if not lines:
             return cls()
         misses = [_miss(line, alone=len(lines) == 1) for line in lines]
-        return cls(float(np.mean(np.square(misses))) / len(lines), _NOISINESS / len(lines))
+        coarseness = float(np.mean(np.square(misses))) / len(lines)
+        return cls(max(coarseness, _miss_under_a_cliff(lines) ** 2), _NOISINESS / len(lines))
+
+
+def _miss_under_a_cliff(lines: Sequence[Line]) -> float:
+    """Where the cost falls right up to a cliff, the seeds that went over it decide the rate, however many lines."""
+    trials = [[line[position] for position in sorted(line)] for line in lines]
+    if not any(costs[-1] > min(costs) + 1 for costs in trials):
+        return 0.0
+    falls = [costs[0] - costs[1] for costs in trials if len(costs) > 1 and max(costs[:2]) < np.inf]
+    return _UNDER_A_CLIFF * max(float(np.median(falls or [0.0])), 0.0)
 
 
 def _miss(line: Line, alone: bool) -> float:

@@ -125,6 +125,11 @@ class Tournament:
         seeds = range(FIRST_RERUN, FIRST_RERUN + self._repeats[label])
         return [Job(label, self.tuners[label].point, seed, self.workload.length) for seed in seeds]
 
+    def timed(self, label: str) -> list[Outcome]:
+        """Return the reruns to take times from: those made beside everyone's, on a machine that was equally busy."""
+        runs = self.run(self.reruns(label)[: self.effort.least_repeats])
+        return [run for run in runs if not run.diverged] or runs
+
     def untuned(self, label: str) -> list[Job]:
         """Return the jobs of a contender as it was given."""
         return [job._replace(point=None) for job in self.reruns(label)[: self.effort.untuned]]

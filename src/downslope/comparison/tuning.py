@@ -15,6 +15,7 @@ Asking = Generator[list[Job], list[float], None]
 _SHORTENING = 5
 _NOTICEABLE = 0.02
 _GLANCED_DECAY = DECAY._replace(high=2.0)  # short runs are too poor a judge of a stronger one
+_MEASURED_DECAY = DECAY._replace(scan=(1.0, 2.0, 0.0))
 _BLOW_UP = 10
 _LINE = 3  # the runs in a closer look
 
@@ -46,13 +47,13 @@ class Tuner:
         if not self._axes:
             return
         ample = self._left >= 2 * _LINE * len(self._axes) * self._length
-        # Short runs hardly overfit, so they judge a decay only when nothing better is affordable.
-        unscanned = [self._axes.index(DECAY)] if ample and DECAY in self._axes else []
-        for index in unscanned:
-            self._move(index, DECAY.step)
-        for index in range(len(self._axes)):
-            if index not in unscanned:
-                yield from self._scan(index)
+        for index, axis in enumerate(self._axes):
+            # Short runs hardly overfit, so they judge a decay only when nothing better is affordable. It is settled
+            # before the rate moves again, or too high a rate might be taken for the cure.
+            if axis == DECAY and ample:
+                yield from self._scan(index, _MEASURED_DECAY, self._length)
+            else:
+                yield from self._scan(index, _GLANCED_DECAY if axis == DECAY else axis, short_length(self._length))
         short = short_length(self._length)
         length = self._length if self._left >= _LINE * self._length else self._left // (_LINE * short) * short
         if length <= short < self._length or not length:
@@ -82,23 +83,22 @@ class Tuner:
             return []
         return self.lines[RATE.name] or [self.scans[RATE.name]]
 
-    def _scan(self, index: int) -> Asking:
+    def _scan(self, index: int, axis: Axis, length: int) -> Asking:
         """Step outwards while the best trial is at an edge, then close any wide space beside it."""
-        axis, length = self._axes[index], short_length(self._length)
         line: dict[float, float] = {}
-        ends = _GLANCED_DECAY if axis == DECAY else axis
         # Enough is kept for a glance along each later axis, and for a closer look: the decay must not shorten that.
-        later = sum(len(other.scan) - 1 for other in self._axes[index + 1 :]) * length
-        reserve = later + (_LINE * self._length if axis == DECAY else min(_LINE * self._length // 2, self._left // 3))
+        later = sum(len(other.scan) - 1 for other in self._axes[index + 1 :]) * short_length(self._length)
+        closer = _LINE * self._length
+        reserve = later + (closer if self._axes[index] == DECAY else min(closer // 2, self._left // 3))
         positions = list(axis.scan)
         while positions := self._affordable(self.point, index, positions, 0, length, reserve * bool(line)):
             line |= yield from self._try(self.point, index, positions, 0, length)
-            positions = [] if axis.choices else beside_best(line, axis.scan, axis.step, ends.low, ends.high)
+            positions = [] if axis.choices else beside_best(line, axis.scan, axis.step, axis.low, axis.high)
         if line:
             self.scans[axis.name] = line
             best, usual = best_of(line, axis.scan[0]), axis.scan[0]
             # A decay that does nothing for a short run may yet harm a long one.
-            idle = axis == DECAY and math.isclose(line[best], line[usual], rel_tol=_NOTICEABLE)
+            idle = axis == _GLANCED_DECAY and math.isclose(line[best], line[usual], rel_tol=_NOTICEABLE)
             self._move(index, usual if idle else best)
 
     def _look_closer(self, centre: Point, index: int, seed: int, length: int) -> Asking:

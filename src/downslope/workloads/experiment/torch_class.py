@@ -67,7 +67,7 @@ class TorchClass(Rule):
         return type(self)(lr, self.make, tuple((dict(self.arguments) | changed).items()))
 
     def __call__(self, params: Any) -> Any:
-        rest = []
+        rest: list[Any] = []
         if self._takes_only_matrices and hasattr(params, "parameters"):
             params, rest = _hidden_matrices_and_the_rest(params)
         params = params.parameters() if hasattr(params, "parameters") else params
@@ -108,7 +108,8 @@ class TorchClass(Rule):
 
     def _peak(self) -> float:
         """A class is given its rate as a number, which only our own schedules have replaced since."""
-        return getattr(self.lr, "lr", self.lr)  # type: ignore[return-value]
+        schedule: Any = self.lr
+        return schedule.lr if callable(schedule) else schedule
 
     def _namesake(self) -> Rule | None:
         """Our rule of the same name starts its search at a better rate than a library's default."""
@@ -125,10 +126,9 @@ def rule_or_class(item: object) -> Rule:
 def _hidden_matrices_and_the_rest(model: Any) -> tuple[list[Any], list[Any]]:
     from downslope.torch.settings.layers import group_of
 
-    outer, hidden, rest = group_of(model, Muon())["auxiliary"], [], []
-    for position, parameter in enumerate(model.parameters()):
-        (hidden if parameter.ndim == 2 and position not in outer else rest).append(parameter)
-    return hidden, rest
+    outer = group_of(model, Muon())["auxiliary"]
+    hidden = {p: None for position, p in enumerate(model.parameters()) if p.ndim == 2 and position not in outer}
+    return list(hidden), [p for p in model.parameters() if p not in hidden]
 
 
 def _with_adamw_for(rest: list[Any], optimizer: Any) -> None:

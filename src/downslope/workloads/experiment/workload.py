@@ -66,8 +66,7 @@ class ExperimentWorkload:
         return {"seed": int(np.random.default_rng([self.seed, seed]).integers(2**31))}
 
     def expense(self, label: str, reruns: Sequence[Outcome]) -> float:
-        """Other work on the machine only ever adds time."""
-        return min((run.step_seconds for run in reruns if not run.diverged), default=math.inf)
+        return median(run.step_seconds for run in reruns)
 
     def key(self, job: Job) -> str:
         return fingerprint(self._digests[job.label], job[1:])
