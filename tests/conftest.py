@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -6,6 +7,11 @@ import textwrap
 import pytest
 
 from downslope.rules import RULES
+
+
+def pytest_configure():
+    # A shell starts a background job with Ctrl-C ignored, and the tests that interrupt would then never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=RULES)
