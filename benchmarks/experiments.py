@@ -46,6 +46,19 @@ def example(name):
     return runpy.run_path(str(Path(__file__).parents[1] / "examples/experiments" / f"{name}.py"))["experiment"]
 
 
+class SOAPThroughout(ds.SOAP):
+    """SOAP on the head and the embeddings too, as in its paper, and as when it is given bare parameters."""
+
+    def for_shape(self, shape):
+        return self if len(shape) > 1 else super().auxiliary()
+
+    def auxiliary(self):
+        return self
+
+
+MATRIX_RULES = {"muon": "muon", "soap": "soap", "soap throughout": SOAPThroughout()}
+
+
 class Plain:
     """A trial with none of the comparison's machinery."""
 
@@ -135,7 +148,7 @@ def overhead(name, steps):
     job = Job("adamw", (0.5, 0.0), 0, steps)
     rule = played.workload.setting(job).rule
     runs = {"ours": partial(played.workload.run, job), "plain": lambda: loss_of(name, Plain(rule, steps, 0))}
-    seconds = race(runs, rounds=3)
+    seconds = race(runs, rounds=6)
     return name, seconds["plain"], f"{seconds['ours'] / seconds['plain'] - 1:+.1%}"
 
 
@@ -151,11 +164,11 @@ def sooner(name, steps, journal):
     adamw = ds.AdamW(lr=torchs.lr, weight_decay=goal["weight_decay"])
     found = {"adamw": (steps, adamw)}
     lengths = [steps * share // 20 for share in (2, 3, 4, 6, 8, 11, 15)]
-    for label in ("muon", "soap"):
+    for label, optimizer in MATRIX_RULES.items():
         low, high = 0, len(lengths)
         while low < high:
             middle = (low + high) // 2
-            row, rule = tuned(label, lengths[middle])
+            row, rule = tuned(optimizer, lengths[middle])
             if row["loss"] <= goal["loss"]:
                 found[label], high = (lengths[middle], rule), middle
             else:
@@ -172,7 +185,7 @@ def timed(name, found, torchs):
     runs = {label: partial(run, *shortest) for label, shortest in found.items()}
     seconds = race(runs | {"torch": partial(run, *found["adamw"], torchs)}, rounds=2)
     label = min(found, key=seconds.get)
-    lengths = [found[each][0] if each in found else "–" for each in ("adamw", "muon", "soap")]
+    lengths = [found[each][0] if each in found else "–" for each in ("adamw", *MATRIX_RULES)]
     return name, *lengths, label, seconds["torch"] / seconds[label]
 
 
@@ -200,7 +213,7 @@ def main():
     else:
         found = [sooner(name, steps, options.journal) for name, steps in models.items() if name != "factorisation"]
         rows = [timed(*each) for each in found]
-        print_table(["Model", "AdamW's steps", "Muon's", "SOAP's", "Soonest", "Times sooner"], rows)
+        print_table(["Model", "AdamW's steps", "Muon's", "SOAP's", "SOAP throughout", "Soonest", "Times sooner"], rows)
         print(f"Geometric mean: {geometric_mean(row[-1] for row in rows):.2f} times sooner")
 
 
