@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from downslope.network.forest import Boosting, Forest, Grower
+from downslope.network.trees.forest import Boosting, Forest, Grower
 
 LINKS = {"squared_error": lambda z: z, "poisson": np.exp, "binary_cross_entropy": expit}
 

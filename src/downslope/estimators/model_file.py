@@ -13,7 +13,7 @@ from downslope.estimators.ensemble.trees import Trees
 from downslope.estimators.model import Model, Review
 from downslope.estimators.review.intervals import Spread
 from downslope.network import Network
-from downslope.network.forest import Forest
+from downslope.network.trees.forest import Forest
 from downslope.rules import RULES
 from downslope.settings import Count, NonNegative, Whole, plain, require
 from downslope.stepping.saving import describe

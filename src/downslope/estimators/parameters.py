@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from downslope.estimators.ensemble.recipes import ADAMW, Recipe, folds_for, fraction_for, recipes_for
-from downslope.network.activations import ACTIVATIONS
+from downslope.network.passes.activations import ACTIVATIONS
 from downslope.rules import Rule, named
 from downslope.rules.scheduling import SCHEDULES
 from downslope.settings import Check, Count, Fraction, NonNegative, Positive, require

@@ -13,11 +13,11 @@ from downslope.kernels.products.rows import scrambled
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.pointers import Pointer, address, address_of, struct
 from downslope.kernels.updates.job import COST_PER_THREAD, Update, update
-from downslope.network.data import checked_indices
+from downslope.network.data.checks import checked_indices
 from downslope.network.pacing import Pacer, Turn
-from downslope.network.propagation import Propagation, run_slice
+from downslope.network.passes.propagation import Propagation, run_slice
+from downslope.network.passes.workspace import Workspace
 from downslope.network.state import Cursor, TrainingState
-from downslope.network.workspace import Workspace
 
 _FIRST_TURN = 100_000_000  # weights times rows, before anything has been timed
 _MOST_ORDERED_ROWS = 1 << 20

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
-from downslope.network.activations import ACTIVATIONS
 from downslope.network.continuation import Continuation
-from downslope.network.data import Data, checked_examples, checked_inputs, require_finite
-from downslope.network.losses import LOSSES
-from downslope.network.workspace import Architecture, Workspace
+from downslope.network.data.checks import Data, checked_examples, checked_inputs, require_finite
+from downslope.network.passes.activations import ACTIVATIONS
+from downslope.network.passes.losses import LOSSES
+from downslope.network.passes.workspace import Architecture, Workspace
 from downslope.settings import Count, require
 from downslope.stepping.saving import complete
 from downslope.storage import StrPath, read_archive, write_archive

@@ -9,7 +9,7 @@ import numpy as np
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros, struct
 from downslope.kernels.updates.job import GRADIENT
 from downslope.network.pacing import Pacer
-from downslope.network.workspace import Architecture
+from downslope.network.passes.workspace import Architecture
 from downslope.rules import Rule
 from downslope.schedules import with_epoch_length
 from downslope.settings import Whole, require

@@ -9,9 +9,9 @@ import numpy as np
 
 from downslope.network.epochs import Epochs, History
 from downslope.network.network import Network, examples_for
+from downslope.network.passes.workspace import Workspace
 from downslope.network.state import TrainingState
 from downslope.network.watcher import Watcher
-from downslope.network.workspace import Workspace
 from downslope.rules import Rule
 from downslope.settings import Count, Fraction, NonNegative, Whole, require
 from downslope.stepping.options import Groups, Options, Plateau, asks_to_stop

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from downslope.network.data import Data
+from downslope.network.data.checks import Data
 from downslope.network.epochs import Epochs, History
 from downslope.network.network import Network
-from downslope.network.workspace import Workspace
+from downslope.network.passes.workspace import Workspace
 
 _BLOW_UP = 1e4  # a loss that has grown this many times has diverged, even while it is finite
 _LARGE_LOSS = 1e6  # far below any whose gradient could overflow when squared

@@ -7,7 +7,7 @@ import numpy as np
 from downslope.estimators.ensemble.member import Member
 from downslope.estimators.ensemble.trees import Trees
 from downslope.network import Network
-from downslope.network.stack import Part, Stack
+from downslope.network.stacking.stack import Part, Stack
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.numbers import RAMP_HEIGHT
 from downslope.tables.encoding.typed import Typed

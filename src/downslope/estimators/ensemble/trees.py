@@ -15,7 +15,7 @@ from downslope.estimators.ensemble.blending import Surprise, by_output
 from downslope.estimators.ensemble.recipes import Recipe
 from downslope.estimators.ensemble.rows import Rows
 from downslope.network import Network
-from downslope.network.forest import Boosting, Forest, Grower
+from downslope.network.trees.forest import Boosting, Forest, Grower
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.task.targets import Target
 

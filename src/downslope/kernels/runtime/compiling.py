@@ -23,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # No reference counting, and no test for zero before each division.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
+_PACKAGE = Path(__file__).parents[2]
+
 _loaded: dict[tuple[Any, ...], Any] = {}
 
 
@@ -57,7 +59,7 @@ def entry_point(function: Callable[..., Any], precision: DTypeLike = np.float64)
 def _compile(function: Any, signature: Any) -> Any:
     # Numba's cache sees edits to a function's own file only. It names its files after the function, so a
     # copy whose name holds a digest of everything else can never meet a stale entry.
-    sources = _digest(Path(__file__).parents[1]) + _digest(Path(function.__code__.co_filename).parent)
+    sources = _digest(_PACKAGE / "kernels") + _digest(_layer_of(Path(function.__code__.co_filename)))
     setting = f"{host.CPU}{host.FEATURES}{sys.version}{numba.__version__}"
     digest = hashlib.sha256(f"{sources}{signature}{setting}".encode()).hexdigest()[:16]
     copy = types.FunctionType(function.__code__, function.__globals__)
@@ -71,6 +73,11 @@ def _compile(function: Any, signature: Any) -> Any:
         except (OSError, RuntimeError, ImportError, AttributeError):  # there is no cache that can be used
             code = numba.cfunc(signature, **_OPTIONS)(copy)
     return code
+
+
+def _layer_of(file: Path) -> Path:
+    """The package's top folder that holds a file, or else the file's own folder."""
+    return next((folder for folder in file.parents if folder.parent == _PACKAGE), file.parent)
 
 
 @functools.cache

@@ -10,8 +10,8 @@ from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, reals
 from downslope.kernels.runtime.threads import portion
-from downslope.network.activations import activate
-from downslope.network.propagation import (
+from downslope.network.passes.activations import activate
+from downslope.network.passes.propagation import (
     UNIT_STEP,
     Propagation,
     dropout_factors,

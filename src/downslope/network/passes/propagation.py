@@ -7,7 +7,7 @@ from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, total, uniform
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, address, struct
 from downslope.kernels.runtime.threads import Team, portion, together
-from downslope.network.losses import loss_and_errors
+from downslope.network.passes.losses import loss_and_errors
 
 # Whether a unit is dropped for a row is a hash of a key, which goes up by these from one row or unit to the next.
 ROW_STEP, UNIT_STEP = 0x61C88647, 0x2545F491

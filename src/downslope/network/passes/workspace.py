@@ -12,11 +12,11 @@ from downslope.kernels.runtime.compiling import entry_point, machine_code
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
 from downslope.kernels.runtime.threads import team_for, threads_for
-from downslope.network import backprop, rowwise
-from downslope.network.activations import ACTIVATIONS
-from downslope.network.data import Data
-from downslope.network.losses import loss_kind
-from downslope.network.propagation import Layer, Propagation, run_slice
+from downslope.network.data.checks import Data
+from downslope.network.passes import backprop, rowwise
+from downslope.network.passes.activations import ACTIVATIONS
+from downslope.network.passes.losses import loss_kind
+from downslope.network.passes.propagation import Layer, Propagation, run_slice
 
 _CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
 _WORK_PER_THREAD = 120_000  # weights times rows; less than this does not repay sharing

@@ -8,10 +8,10 @@ import numpy as np
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
-from downslope.network.activations import ACTIVATIONS
-from downslope.network.forest import Forest
-from downslope.network.lookups import BLOCK_PANELS, Head, Lookup, Table, look_up
 from downslope.network.network import Network
+from downslope.network.passes.activations import ACTIVATIONS
+from downslope.network.stacking.lookups import BLOCK_PANELS, Head, Lookup, Table, look_up
+from downslope.network.trees.forest import Forest
 
 _SINGLE = np.dtype(np.float32)
 _LANES = lane_count(_SINGLE)

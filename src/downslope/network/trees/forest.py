@@ -8,8 +8,8 @@ import numpy as np
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
-from downslope.network.boosting import DEPTH, LEAVES, Growth, Trees, grow_trees, sweep_trees
-from downslope.network.losses import loss_kind
+from downslope.network.passes.losses import loss_kind
+from downslope.network.trees.boosting import DEPTH, LEAVES, Growth, Trees, grow_trees, sweep_trees
 
 _SINGLE = np.dtype(np.float32)
 _LANES = lane_count(_SINGLE)

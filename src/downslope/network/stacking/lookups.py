@@ -13,8 +13,8 @@ from downslope.kernels.products.matrices import transposed_times, turn
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, gathered, maximum, where, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, reals, struct
-from downslope.network.activations import activate
-from downslope.network.boosting import Trees, add_trees
+from downslope.network.passes.activations import activate
+from downslope.network.trees.boosting import Trees, add_trees
 
 Place: Any = np.int32  # a row of a table
 

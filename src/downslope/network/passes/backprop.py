@@ -17,9 +17,9 @@ from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, total, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, call, reals
 from downslope.kernels.runtime.threads import portion
-from downslope.network.activations import activate
-from downslope.network.losses import to_predictions
-from downslope.network.propagation import (
+from downslope.network.passes.activations import activate
+from downslope.network.passes.losses import to_predictions
+from downslope.network.passes.propagation import (
     ROW_STEP,
     UNIT_STEP,
     Propagation,

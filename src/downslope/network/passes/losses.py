@@ -3,7 +3,7 @@
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import absolute, exp, filled, log, maximum, where
 from downslope.kernels.runtime.pointers import Lanes, Pointer
-from downslope.network.activations import sigmoid
+from downslope.network.passes.activations import sigmoid
 
 LOSSES = ("cross_entropy", "binary_cross_entropy", "squared_error", "poisson")
 _SOFTMAX, _BINARY, _SQUARED, _POISSON = range(len(LOSSES))

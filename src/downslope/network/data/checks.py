@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope.network.scanning import is_surely_finite
+from downslope.network.data.scanning import is_surely_finite
 
 _CHUNK = 1 << 17  # elements checked at a time
 

@@ -12,7 +12,7 @@ from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, total, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, primitive, reals, struct
 from downslope.kernels.runtime.vector_ir import INT, INT32, Value
-from downslope.network.losses import curvature, to_predictions
+from downslope.network.passes.losses import curvature, to_predictions
 
 DEPTH = 6
 LEAVES = 1 << DEPTH

@@ -1,0 +1,1 @@
+"""The compiled forward and backward passes, and the memory that they work in."""

@@ -1,0 +1,1 @@
+"""The outputs of a whole ensemble in one compiled pass."""

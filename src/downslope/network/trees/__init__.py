@@ -1,0 +1,1 @@
+"""Boosted trees, on the same panels and losses as the networks."""
