@@ -204,3 +204,64 @@ def test_quotes_escaped_by_a_backslash_are_quotes(save, above):
     escaped = '"the \\"long\\" bolt",4.5\n"tube 3\\" wide",7.5\n"5\\"",2\n"nail",1.5\n'
     rows = read_table(save('"item","price"\n' + '"pipe",2.5\n' * above + escaped)).to_numpy().tolist()
     assert rows[above:] == [['the "long" bolt', 4.5], ['tube 3" wide', 7.5], ['5"', 2], ["nail", 1.5]]
+
+
+GROUPS = {"North": range(4), "South": range(4, 9), "East": range(9, 10), "West": range(10, 16)}
+SALES = [[group, f"item {i % 5}", 3 + i % 4, 100.5 + 7 * i] for group, rows in GROUPS.items() for i in rows]
+
+
+def with_subtotals(labels, above=False, gap=()):
+    rows = []
+    for group, members in GROUPS.items():
+        own = [SALES[i] for i in members]
+        total = [label.format(group) for label in labels] + [sum(row[j] for row in own) for j in (2, 3)]
+        rows += [total, *own, *gap] if above else [*own, total, *gap]
+    return rows if above else [*rows, ["Total", "", *(sum(row[j] for row in SALES) for j in (2, 3))]]
+
+
+@pytest.mark.parametrize("arranged", [{}, {"above": True}, {"gap": [[]]}, {"gap": [[""] * 4]}], ids=str)
+@pytest.mark.parametrize("labels", [("{} Total", ""), ("{}", "Subtotal"), ("", "Total for {}"), ("Total", "")], ids=str)
+def test_subtotals_are_not_rows(save, labels, arranged):
+    path = save(as_csv([["region", "item", "units", "sales"], *with_subtotals(labels, **arranged)]))
+    with pytest.warns(TableWarning) as caught:
+        frame = read_table(path)
+    assert frame.to_numpy().tolist() == SALES
+    assert any("as subtotals" in str(warning.message) for warning in caught)
+    assert read_for(Schema.learn(frame), path)[0]["sales"].astype(float).tolist() == frame["sales"].tolist()
+    assert len(read(path, footer=0).frame) >= len(SALES) + len(GROUPS)
+
+
+def test_a_model_gets_full_rows_in_which_total_is_one_level(save):
+    rows = with_subtotals(("{}", "Total"))[:-1]
+    path = save(as_csv([["region", "item", "units", "sales"], *rows]))
+    assert len(read_for(Schema.learn(read(path, footer=0).frame), path)[0]) == len(rows)
+
+
+@pytest.mark.parametrize("name", ["Total", "Total Recall"])
+@pytest.mark.parametrize("places", [[2], [3], range(2, 300, 3), range(0, 300, 2)], ids=str)
+def test_rows_that_are_only_named_total_are_data(save, name, places):
+    random = np.random.default_rng(1)
+    rows = [[i + 1, i, name if i in places else "Esso", *random.integers(4, size=3)] for i in range(300)]
+    assert len(read_table(save(as_csv([["n", "i", "brand", *"abc"], *rows])))) == 300
+
+
+@pytest.mark.parametrize(
+    ("titles", "trained_with_them"),
+    [
+        ({0: "Europe,,\n", 10: "Asia,,\n", 20: ",,\nAfrica,,\n"}, True),
+        ({0: "Europe\n", 15: "\nAsia\n"}, False),
+        ({12: "Other lands:,,\n"}, False),
+    ],
+)
+def test_a_model_gets_no_section_titles(save, titles, trained_with_them):
+    path = save("land,a,b\n" + "".join(titles.get(i, "") + row for i, row in enumerate(LANDS)), "new.csv")
+    training = path if trained_with_them else save("land,a,b\n" + "".join(LANDS))
+    frame, _, (note,) = read_for(Schema.learn(read(training).frame), path)
+    assert frame["land"].tolist() == [f"Land {i}" for i in range(30)]
+    assert "section titles" in note.text
+
+
+def test_a_model_gets_rows_that_are_blank_but_for_their_names(save):
+    schema = Schema.learn(read_table(save("land,a,b\n" + "".join(LANDS))))
+    path = save("land,a,b\nMalta,,\n" + "".join(LANDS[:9]) + ",,\nNauru,,\n" + "".join(LANDS[9:]))
+    assert len(read_for(schema, path)[0]) == 33

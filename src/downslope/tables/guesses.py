@@ -118,6 +118,7 @@ class Origin:
     separator: str | None = ","
     encoding: str | None = None  # unless Unicode
     subheader: Sequence[str] = ()  # the cells of header rows below the first
+    sections: bool = False  # titles divided its rows
     width: int | None = None  # of a file with no header
     target: int | None = None  # its position in such a file
     spans: Sequence[list[float]] = ()  # of the numbers in each column of such a file

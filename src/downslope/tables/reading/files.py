@@ -5,11 +5,13 @@ import gzip
 import io
 import lzma
 import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from xml.parsers.expat import ExpatError
 
 import pandas as pd
 import pyarrow as pa
@@ -32,6 +34,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[io.BytesIO], Any]] = {
 }
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _DAMAGE = OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException
+_DAMAGE_TO_SHEETS = CalamineError, ExpatError, struct.error
 
 
 def open_file(path: Path, corrections: Corrections, log: Log, encoding: str | None) -> Grid | pd.DataFrame:
@@ -44,7 +47,7 @@ def open_file(path: Path, corrections: Corrections, log: Log, encoding: str | No
             return read_sheet(data, corrections, log)
         if data.startswith(_PARQUET):
             return _read_parquet(data)
-    except (*_DAMAGE, CalamineError) as error:
+    except (*_DAMAGE, *_DAMAGE_TO_SHEETS) as error:
         raise ValueError(f"it is damaged, locked or cut short ({error}). Save it again.") from error
     if not data or data.isspace():
         raise ValueError("it is empty.")

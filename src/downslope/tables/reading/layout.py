@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from downslope.notes import Fix, refusal
 from downslope.tables.guesses import Corrections, Log
 from downslope.tables.reading.rows import Row, Sample, find_header, is_value, joined
+from downslope.tables.reading.totals import amounts, are_called_totals, find_subtotals
 from downslope.tables.schema.schema import Schema
 from downslope.tables.wording import counted, listed, shorten
 
@@ -34,6 +35,8 @@ class Layout:
 
     positions: dict[Hashable, int]  # of each column in the grid, by name
     subheader: Sequence[str] = ()  # the cells of the header's rows below its first
+    has_sections = False  # with a title above each
+    _spacers = np.empty(0, int)  # where a blank row would only set sections apart
 
     def __init__(self, grid: pa.Table, corrections: Corrections, log: Log, trained: Schema | None) -> None:
         self._columns, self._corrections, self._log, self._trained = grid.columns, corrections, log, trained
@@ -47,7 +50,7 @@ class Layout:
         self.has_header = header is not None
         short_header = header and not self._columns[-1][int(self.rows[header.start])].is_valid
         top = self._cut_header(head, header) if header else self._cut_titles(head)
-        self._cut_remarks()
+        self._cut_remarks(head)
         if not len(self.rows):
             raise refusal("it has a header but no rows.", Fix("If that line is a row", "header", False))
         self.positions = self._name_columns(joined(head.rows[header]) if header else None, bool(short_header))
@@ -67,16 +70,19 @@ class Layout:
                 rows = rows[test(position, _trimmed(column, rows)).to_numpy()]
         return rows
 
+    def _cells(self, rows: np.ndarray) -> list[Row]:
+        columns = (_trimmed(column, rows).to_pylist() for column in self._columns)
+        return [list(row) for row in zip(*columns, strict=True)]
+
     def _sample(self, rows: np.ndarray) -> Sample:
-        cells = (_trimmed(column, rows).to_pylist() for column in self._columns)
-        return Sample([list(row) for row in zip(*cells, strict=True)], strict=bool(self._trained))
+        return Sample(self._cells(rows), strict=bool(self._trained))
 
     def _remove(self, rows: np.ndarray) -> None:
         self.rows = np.delete(self.rows, np.searchsorted(self.rows, rows))
 
     def _leave_out(self, rows: np.ndarray, what: str, fix: Fix | None = None) -> None:
         if len(rows):
-            first = shorten(", ".join(filter(None, self._sample(rows[:1]).rows[0])))
+            first = shorten(", ".join(filter(None, self._cells(rows[:1])[0])))
             text = f"Left out {counted(len(rows), 'row')} as {what}, from row {rows[0] + 1}: {first!r}."
             self._log.note("left out", text, fix=fix)
             self._remove(rows)
@@ -106,8 +112,8 @@ class Layout:
         self.subheader = sorted({cell for row in head.rows[header.start + 1 : end] for cell in row if cell})
         return rows[end - 1]
 
-    def _cut_remarks(self) -> None:
-        """Leave out the footer, and the titles of sections."""
+    def _cut_remarks(self, head: Sample) -> None:
+        """Leave out the footer, the titles of sections, and their subtotals."""
         rows, footer = self.rows, self._corrections.footer
         if footer is not None or not len(rows):
             self.rows = rows[: -footer if footer else None]
@@ -115,15 +121,44 @@ class Layout:
         tail, apart = self._sample(rows[-_SAMPLE_ROWS:]), _apart(rows)
         end = len(rows) - tail.count_footer(apart[-_SAMPLE_ROWS:])
         self._leave_out(rows[end:], "totals or remarks at the end", _KEEP_ALL)
+        titles = self._section_titles(tail, apart)
+        self.has_sections = bool(len(titles))
+        self._leave_out(titles, "section titles", _KEEP_ALL)
+        subtotals = self._subtotals(tail, head.mentions_totals() | tail.mentions_totals())
+        self._leave_out(subtotals, "subtotals", _KEEP_ALL)
+        self._spacers = np.concatenate([titles - 1, subtotals + 1])
+
+    def _section_titles(self, tail: Sample, apart: np.ndarray) -> np.ndarray:
+        """Return the rows of one cell that are marked or set off as titles, or of which one heads the table."""
+        rows = self.rows
         first = min(row.index(next(filter(None, row))) for row in tail.rows)
-        lone = self._where(rows[: end - 1], _is_blank, first + 1)
-        if not self._trained and 0 < len(lone) <= min(end / 3, 5 * _SAMPLE_ROWS):
-            heads_all = lone[0] == rows[0] and len(lone) > 1
-            titles = map(tail.is_remark, self._sample(lone).rows, apart[np.searchsorted(rows, lone)] | heads_all)
-            self._leave_out(lone[list(titles)], "section titles", _KEEP_ALL)
+        lone = self._where(rows[:-1], _is_blank, first + 1)
+        if not 0 < len(lone) <= min(len(rows) / 3, 5 * _SAMPLE_ROWS):
+            return lone[:0]
+        heads_all = lone[0] == rows[0] and len(lone) > 1
+        set_off = apart[np.searchsorted(rows, lone)] | heads_all
+        if self._trained and not self._trained.sections and first not in tail.values:
+            # A row of data may be blank but for its name. It then still has the other cells.
+            set_off &= self._columns[-1].take(lone).is_null().to_numpy()
+        return lone[list(map(tail.is_remark, self._cells(lone), set_off))]
+
+    def _subtotals(self, tail: Sample, naming: set[int]) -> np.ndarray:
+        """Return the rows that a cell in the `naming` columns calls totals, if they add up."""
+        rows, called = self.rows, np.zeros(len(self.rows), bool)
+        for position in naming:
+            called |= are_called_totals(self.column(position))
+        named = np.flatnonzero(called)
+        if not (len(named) and tail.values):
+            return named[:0]
+        columns = [amounts(_trimmed(self._columns[position], rows).combine_chunks()) for position in tail.values]
+        adds_up = find_subtotals(np.array(columns), named)
+        if not adds_up.any():
+            return named[:0]
+        return rows[named[list(map(tail.is_subtotal, self._cells(rows[named]), adds_up))]]
 
     def _keep_empty_rows(self, blank: np.ndarray) -> None:
-        """Put back the blank rows that have cells, but not a run of them at the end, as spreadsheets leave."""
+        """Put back the blank rows that have cells, but not those between sections, or a run of them at the end."""
+        blank = np.setdiff1d(blank, self._spacers)
         if len(self._columns) > 1:
             blank = blank[self._columns[1].take(blank).is_valid().to_numpy()]
         last = self.rows[-1] + 1

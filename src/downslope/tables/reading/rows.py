@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from downslope.tables.cells.labels import GAPS_AMONG_NUMBERS
-from downslope.tables.cells.numbers import Numerals
 from downslope.tables.guesses import Corrections
 from downslope.tables.names import name_key
+from downslope.tables.reading.totals import BARE_TOTAL, TOTAL, amounts, is_grand_total, mentions_total
 
 Row = list[str]
 
@@ -20,7 +20,6 @@ _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _VALUE = re.compile(rf"\W{{0,3}}\d[\d\W]*(e[+-]?\d+|t[\d:.+z-]+|[ap]m)?|(\d+\W*)?{_MONTH}\W+\d[\d\W]*", re.I)
 _YEAR = re.compile(r"(19|20)\d\d")
 _MARKED = re.compile(r"[#*†‡\x1a](?!\d)|```|sep=|\(?\d+ rows?\b|(source|(foot)?note|quelle)s? ?(:|$)|.*[:：]$", re.I)
-_TOTAL = re.compile(r"((grand |sub)?totals?|totale?s?|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계)\W*", re.I)
 _UNIT = re.compile(r"[(\[].+[)\]]|[$€£¥%]|USD|EUR|°.?|(year|day|hour)s?|[kcmµM]?([mgslLWVJ]|Wh|Pa)[²³23]?(/.+)?")
 _HEADER_WITHIN = 50
 _ENOUGH_ROWS = 20  # for most labels to recur
@@ -117,14 +116,23 @@ class Sample:
     def _is_total(self, row: Row, above: list[Row]) -> bool:
         """Whether a row is called a total and looks like one, since Total may also be a name."""
         label = next(filter(None, row))
-        if not _TOTAL.fullmatch(label) or row.index(label) in self.labels(row):
+        if not TOTAL.fullmatch(label) or row.index(label) in self.labels(row):
             return False
-        for i in self.values:
-            numerals = Numerals(pa.array([other[i] for other in (*above, row)]))
-            *parts, total = np.nan_to_num(numerals.read(numerals.convention))
-            if total and (np.isclose(total, sum(parts), rtol=1e-3) or abs(total) > 3 * max(map(abs, parts))):
-                return True
-        return not self.strict and size(row) < self.usual
+        columns = (pa.array([other[i] for other in (*above, row)]) for i in self.values)
+        return any(is_grand_total(amounts(cells)) for cells in columns) or (not self.strict and size(row) < self.usual)
+
+    def is_subtotal(self, row: Row, adds_up: bool) -> bool:
+        """Whether a row that is called a total is one, in a table where most such rows add up."""
+        narrow = size(row) < self.usual
+        if not self.strict:
+            return adds_up or narrow
+        # A full row may be wanted, as where a table lists Total beside Male and Female.
+        return adds_up and (narrow or not any(map(BARE_TOTAL.fullmatch, row)))
+
+    def mentions_totals(self) -> set[int]:
+        """Return the columns in which some cell speaks of a total."""
+        texts = ["\n".join(set(cells)).lower() for cells in zip(*self.rows, strict=True)]
+        return {i for i, text in enumerate(texts) if mentions_total(text)}
 
 
 def find_header(sample: Sample, corrections: Corrections, names: Sequence[Hashable]) -> slice | None:

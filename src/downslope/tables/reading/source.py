@@ -96,6 +96,7 @@ def _is_example(path: StrPath) -> bool:
 
 def _cut_out(grid: Grid, layout: Layout, origin: Origin) -> tuple[pd.DataFrame, Collection[Hashable]]:
     origin.separator, origin.encoding, origin.subheader = grid.separator, grid.encoding, layout.subheader
+    origin.sections = layout.has_sections
     origin.width = None if layout.has_header else len(layout.positions)
     columns = {name: pd.Series(layout.column(position), dtype=TEXT) for name, position in layout.positions.items()}
     declared: set[Hashable] = set()

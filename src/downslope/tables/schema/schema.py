@@ -36,6 +36,7 @@ class Schema:
     encoding: str | None = None
     spans: Sequence[list[float]] = ()
     subheader: Sequence[str] | None = None
+    sections: bool = False
 
     @property
     def names(self) -> list[Hashable]:
@@ -66,9 +67,18 @@ class Schema:
                 raise refusal(text, Fix("To use it", "kinds", {name: "category"}))
             flaws = {}  # a few rows may be all alike, and a model needs some input
         used = tuple(column for column, _ in learned if column.name not in flaws)
-        of_file = origin.width, origin.target, origin.encoding, tuple(origin.spans), tuple(origin.subheader)
         _note_losses([column for column, _ in learned], flaws, origin, log)
-        return cls(used, flaws, tuple(names), *of_file)
+        return cls(
+            columns=used,
+            left_out=flaws,
+            inputs=tuple(names),
+            width=origin.width,
+            target=origin.target,
+            encoding=origin.encoding,
+            spans=tuple(origin.spans),
+            subheader=tuple(origin.subheader),
+            sections=origin.sections,
+        )
 
     @classmethod
     def of_array(cls, width: int) -> Self:
