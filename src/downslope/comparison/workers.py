@@ -4,15 +4,14 @@ import pickle
 import signal
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
 from typing import Any
 
 import cloudpickle
-from joblib.externals.loky import ProcessPoolExecutor
-from joblib.parallel import get_active_backend
 
+from downslope.comparison import private
 from downslope.comparison.packing import unpacked
 from downslope.comparison.tournament import RunAll
 from downslope.comparison.workload import Job, Outcome, Workload
@@ -22,7 +21,7 @@ _sent: dict[str, Workload] = {}  # in a worker process, the workload that it was
 
 def cluster_in_use(scheduler: str | None) -> Any:
     """Return the address given, or else the Dask client that the caller has made joblib's back end, if any."""
-    return scheduler or getattr(get_active_backend()[0], "client", None)
+    return scheduler or private.dask_client()
 
 
 def one_by_one(workload: Workload) -> RunAll:
@@ -48,8 +47,8 @@ def on_threads(run: Callable[[Job], Outcome], count: int) -> Iterator[RunAll]:
 @contextmanager
 def in_processes(parcel: bytes, environments: Sequence[Mapping[str, str]]) -> Iterator[RunAll]:
     """Yield a function that runs a `packed` workload's jobs in a fresh process for each set of extra variables."""
-    idle: SimpleQueue[ProcessPoolExecutor] = SimpleQueue()
-    supplied: set[ProcessPoolExecutor] = set()
+    idle: SimpleQueue[Executor] = SimpleQueue()
+    supplied: set[Executor] = set()
     failures: list[BaseException] = []
 
     def run(job: Job) -> Outcome:
@@ -70,7 +69,7 @@ def in_processes(parcel: bytes, environments: Sequence[Mapping[str, str]]) -> It
 
     with ExitStack() as stack:
         for environment in environments:
-            idle.put(process := ProcessPoolExecutor(1, initializer=_ignore_interrupts, env=environment))
+            idle.put(process := private.worker_process(_ignore_interrupts, environment))
             stack.callback(process.shutdown, kill_workers=True)
         yield stack.enter_context(on_threads(run, len(environments)))
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import pkgutil
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -12,12 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
-def _find(name: str) -> Any:
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError):
-        return None
+from downslope.lookup import find
 
 
 class _Layouts:
@@ -36,11 +30,11 @@ class _Layouts:
         return type(t), t.dtype, t.device, t.shape, t.stride(), t.is_neg(), t.is_conj()
 
 
-_GUARDS = _find("torch._C._dynamo.guards:TensorGuards")
-_HOOKS = [_find(f"torch.optim.optimizer:_global_optimizer_{when}_hooks") for when in ("pre", "post")]
-_PROFILING = _find("torch.autograd:_profiler_enabled") or (lambda: True)
-_RAW_INDICES, _RAW_VALUES = _find("torch:Tensor._indices"), _find("torch:Tensor._values")
-_NO_AUTOCAST = _find("torch._C:_DisableAutocast")
+_GUARDS = find("torch._C._dynamo.guards:TensorGuards")
+_HOOKS = [find(f"torch.optim.optimizer:_global_optimizer_{when}_hooks") for when in ("pre", "post")]
+_PROFILING = find("torch.autograd:_profiler_enabled") or (lambda: True)
+_RAW_INDICES, _RAW_VALUES = find("torch:Tensor._indices"), find("torch:Tensor._values")
+_NO_AUTOCAST = find("torch._C:_DisableAutocast")
 
 
 def layouts_of(*tensors: Tensor) -> Any:
@@ -61,7 +55,7 @@ def is_watched(optimizer: Any) -> bool:
 
 def with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a step as torch does its own, and keep `torch.compile` out. The public way takes a second to import."""
-    disable = _find("torch:_disable_dynamo") or torch.compiler.disable
+    disable = find("torch:_disable_dynamo") or torch.compiler.disable
     return disable(torch.optim.Optimizer.profile_hook_step(step))
 
 
@@ -82,7 +76,7 @@ def foreach(name: str) -> Callable[..., Any]:
         lists = [operand if isinstance(operand, list | tuple) else [operand] * len(tensors) for operand in operands]
         return [getattr(tensor, name)(*rest, **options) for tensor, *rest in zip(tensors, *lists, strict=True)]
 
-    return _find(f"torch:_foreach_{name}") or one_by_one
+    return find(f"torch:_foreach_{name}") or one_by_one
 
 
 def rows_of(gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -140,6 +134,6 @@ def load_cuda_module(machine_code: bytes) -> Any:
 
 
 def _cuda_utility(name: str) -> Any:
-    if (found := _find(f"torch.cuda._utils:{name}")) is None:
+    if (found := find(f"torch.cuda._utils:{name}")) is None:
         raise RuntimeError(f"torch {torch.__version__} cannot load a generated kernel")
     return found

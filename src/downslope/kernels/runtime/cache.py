@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from downslope.kernels.runtime import private
+
 
 class Entry:
     """The files that Numba keeps for a function whose name no other has. Raises if it has nowhere to keep them."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        from numba.core.caching import FunctionCache  # not public, so its loss must cost only the cache
-
-        self._folder, self._name = Path(FunctionCache(function).cache_path), function.__qualname__
+        self._folder, self._name = private.cache_folder(function), function.__qualname__
         self._seal = self._folder / f"{self._name}.sha256"
 
     def discard_if_damaged(self) -> None:

@@ -12,16 +12,15 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike
 
-from downslope.kernels.runtime import cache, host
+from downslope.kernels.runtime import cache, host, private
 from downslope.kernels.runtime.pointers import numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # No reference counting, and no test for zero before each division.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {**private.NO_REFERENCE_COUNTS, "error_model": "numpy"}
 
 _PACKAGE = Path(__file__).parents[2]
 
@@ -42,7 +41,7 @@ def machine_code(function: Callable[..., Any], precision: DTypeLike = np.float64
     """Return the address of a function, compiled for the types that it is annotated with, or given here."""
     key: tuple[Any, ...] = (function, np.dtype(precision), *kinds.values())
     if key not in _loaded:
-        with global_compiler_lock:
+        with private.compiler_lock:
             if key not in _loaded:
                 *takes, returns = (numba_type(k, key[1]) for k in (function.__annotations__ | kinds).values())
                 _loaded[key] = _compile(function, returns(*takes))
@@ -70,7 +69,7 @@ def _compile(function: Any, signature: Any) -> Any:
             entry.discard_if_damaged()
             code = numba.cfunc(signature, cache=True, **_OPTIONS)(copy)
             entry.seal()
-        except (OSError, RuntimeError, ImportError, AttributeError):  # there is no cache that can be used
+        except (OSError, RuntimeError):  # there is no cache that can be used
             code = numba.cfunc(signature, **_OPTIONS)(copy)
     return code
 

@@ -3,7 +3,9 @@
 import functools
 
 import llvmlite.binding as llvm
-from numba.core import codegen, config
+from numba import config
+
+from downslope.kernels.runtime import private
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -11,7 +13,7 @@ llvm.initialize_native_asmprinter()
 TRIPLE = llvm.get_process_triple()
 X86 = TRIPLE.startswith("x86_64")
 CPU = llvm.get_host_cpu_name() if config.CPU_NAME is None else config.CPU_NAME  # type: ignore[attr-defined]
-FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
+FEATURES = private.host_features() if config.CPU_FEATURES is None else config.CPU_FEATURES  # type: ignore[attr-defined]
 
 
 def target_machine() -> llvm.TargetMachine:

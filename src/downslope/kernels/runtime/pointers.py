@@ -12,9 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, get_args, ge
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core.datamodel import default_manager
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike
 
 from downslope.kernels.runtime import vector_ir
@@ -166,9 +164,12 @@ def address(b: ir.IRBuilder, pointer: Any) -> Any:
 
 def pointer_to(item: Any) -> Any:
     """Return a compiled function from an address to a `Pointer` to this kind of number or struct."""
-    kind = numba_type(item, np.dtype(np.float64))
-    stored = default_manager[PointerType(kind)].get_value_type()
-    return returning(PointerType(kind))(lambda b, where: b.inttoptr(where, stored))
+    kind = PointerType(numba_type(item, np.dtype(np.float64)))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(kind))
+
+    return intrinsic(lambda _, where: (kind(types.int64), generate))
 
 
 words_at, floats_at = pointer_to(int), pointer_to(float)
@@ -205,16 +206,15 @@ def define_operator(symbol: Callable[..., Any], returns: Callable[..., Any], *pa
             result = emit(builder, *arguments)
             return context.get_dummy_value() if result is None else result
 
-        class Typing(AbstractTemplate):
-            def generic(self, kinds: Any, keywords: Any) -> Any:
-                if not any(len(p) == len(kinds) and all(map(isinstance, kinds, p)) for p in patterns):
-                    return None
-                widened = _widened(kinds)
-                if symbol is operator.setitem:  # a number takes the type of its place
-                    widened[-1] = kinds[0].item
-                return returns(*widened)(*widened)
+        def typed(*kinds: Any) -> Any:
+            if not any(len(p) == len(kinds) and all(map(isinstance, kinds, p)) for p in patterns):
+                return None
+            widened = _widened(kinds)
+            if symbol is operator.setitem:  # a number takes the type of its place
+                widened[-1] = kinds[0].item
+            return returns(*widened)(*widened)
 
-        infer_global(symbol)(Typing)
+        type_callable(symbol)(lambda _context: typed)
         for pattern in patterns:
             lower_builtin(symbol, *pattern)(generate)
 

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core.compiler_lock import global_compiler_lock
 
-from downslope.kernels.runtime import host, vector_ir
+from downslope.kernels.runtime import host, private, vector_ir
 from downslope.kernels.runtime.vector_ir import DOUBLE, INT, OPERATIONS, Value, constant, convert, loop, splat
 from downslope.kernels.updates import elements
 
@@ -76,7 +75,7 @@ def _compile(body: Body) -> tuple[int, Any]:
     module = ir.Module()
     module.triple = host.TRIPLE
     _Emitter(module, body).emit()
-    with global_compiler_lock:
+    with private.compiler_lock:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(str(module)), host.target_machine())
         engine.finalize_object()
         return engine.get_function_address("loop"), engine

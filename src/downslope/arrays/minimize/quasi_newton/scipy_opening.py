@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.util import find_spec
 
 import numpy as np
 
 from downslope.arrays.minimize.quasi_newton.caution import steepest_step
 from downslope.arrays.minimize.quasi_newton.flat import Flat, Point
 
+_HAS_SCIPY = find_spec("scipy") is not None  # the light install has none
 _MOST_VARIABLES = 100  # with more it saves no calls
 # It stops on no tolerance of its own. In a longer run, a longer memory than it can afford saves calls.
 _OPTIONS = {"ftol": 0, "gtol": 0, "maxcor": 20, "maxiter": 50}
 
 
 def suits(flat: Flat) -> bool:
-    return flat.is_double and flat.size <= _MOST_VARIABLES
+    return flat.is_double and flat.size <= _MOST_VARIABLES and _HAS_SCIPY
 
 
 def run(flat: Flat, start: Point, follow: Callable[[Point], bool]) -> None:
