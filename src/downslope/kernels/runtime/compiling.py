@@ -29,12 +29,12 @@ _loaded: dict[tuple[Any, ...], Any] = {}
 
 def compiled(function: F) -> F:
     """Mark a function that compiled code calls. It is compiled along with its callers."""
-    return numba.extending.register_jitable(**_OPTIONS)(function)
+    return numba.extending.register_jitable(**_OPTIONS, **private.AS_CALLEE)(function)
 
 
 def summing(function: F) -> F:
     """Like `compiled`, for a sum that may be taken in any order, and so in vector registers."""
-    return numba.extending.register_jitable(**_OPTIONS, fastmath={"reassoc"})(function)
+    return numba.extending.register_jitable(**_OPTIONS, **private.AS_CALLEE, fastmath={"reassoc"})(function)
 
 
 def machine_code(function: Callable[..., Any], precision: DTypeLike = np.float64, **kinds: Any) -> int:
@@ -60,7 +60,7 @@ def _compile(function: Any, signature: Any) -> Any:
     # copy whose name holds a digest of everything else can never meet a stale entry.
     sources = _digest(_PACKAGE / "kernels") + _digest(_layer_of(Path(function.__code__.co_filename)))
     setting = f"{host.CPU}{host.FEATURES}{sys.version}{numba.__version__}"
-    digest = hashlib.sha256(f"{sources}{signature}{setting}".encode()).hexdigest()[:16]
+    digest = hashlib.sha256(f"{sources}{function.__module__}{signature}{setting}".encode()).hexdigest()[:16]
     copy = types.FunctionType(function.__code__, function.__globals__)
     copy.__qualname__ = f"{function.__qualname__}_{digest}"
     with event.install_listener("numba:run_pass", _NOTICE):

@@ -29,3 +29,32 @@ def cache_folder(function: Callable[..., Any]) -> Path:
     if folder is None:
         raise RuntimeError("Numba does not say where its cache is")
     return Path(folder)
+
+
+def _as_callee() -> dict[str, Any]:
+    """The option for a function that only compiled code calls, which leaves it as LLVM IR until a caller needs it.
+
+    Otherwise Numba optimises each function and makes machine code of it, and does so again within every caller.
+    """
+    compiler = find("numba.core.compiler:Compiler")
+    replaced = [
+        "numba.core.codegen:CPUCodeLibrary._optimize_final_module",
+        "numba.core.codegen:CPUCodeLibrary._finalize_final_module",
+        "numba.core.cpu:CPUContext.get_executable",
+    ]
+    if not (compiler and all(map(find, replaced))):
+        return {}
+
+    class Callee(compiler):  # type: ignore[valid-type, misc]
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            context = self.state.targetctx  # a copy, for this function alone
+            library = self.state.library = context.codegen().create_library("callee")
+            library._optimize_final_module = lambda: None
+            library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+            context.get_executable = lambda *_: [].clear  # any built-in that is unique: Numba uses it only as a key
+
+    return {"pipeline_class": Callee}
+
+
+AS_CALLEE = _as_callee()
