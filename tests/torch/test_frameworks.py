@@ -6,13 +6,18 @@ import skorch
 import torch
 import transformers
 from accelerate import Accelerator
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import MixedPrecision
+from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
 import downslope as ds
 import downslope.torch as ours
+from downslope.torch.callbacks import lightning as for_lightning
+from downslope.torch.callbacks import skorch as for_skorch
+from downslope.torch.callbacks import transformers as for_transformers
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -33,6 +38,9 @@ class Regressor(lightning.LightningModule):
 
     def training_step(self, batch, _):
         return self(*batch)
+
+    def validation_step(self, batch, _):
+        self.validated = self(*batch)["loss"]
 
     def configure_optimizers(self):
         return self.make_optimizer(self)
@@ -68,6 +76,12 @@ def schedule_free(model):
     return ours.ScheduleFreeAdamW(model, lr=0.1)
 
 
+def averaged(steps):
+    model, optimizer = by_hand(schedule_free, steps)
+    optimizer.eval()
+    return model
+
+
 def test_under_trainer_a_schedule_is_followed_or_refused(tmp_path):
     (constant := trainer(scheduled_muon, tmp_path, lr_scheduler_type="constant", save_strategy="no")).train()
     assert_same_weights(constant.model, by_hand(scheduled_muon, 6)[0])
@@ -75,13 +89,16 @@ def test_under_trainer_a_schedule_is_followed_or_refused(tmp_path):
         trainer(scheduled_muon, tmp_path).train()
 
 
-def test_trainer_evaluates_and_saves_the_average_and_resumes_exactly(tmp_path):
-    arguments = {"lr_scheduler_type": "constant", "eval_strategy": "steps", "eval_steps": 3, "save_steps": 3}
+@pytest.mark.parametrize("evaluation", ["steps", "no"])
+def test_trainer_evaluates_and_saves_the_average_and_resumes_exactly(tmp_path, evaluation):
+    arguments = {"lr_scheduler_type": "constant", "eval_strategy": evaluation, "eval_steps": 3, "save_steps": 3}
     whole, resumed = (trainer(schedule_free, tmp_path, **arguments) for _ in range(2))
+    if evaluation == "no":
+        whole.add_callback(for_transformers.AveragedWeights), resumed.add_callback(for_transformers.AveragedWeights)
     whole.train()
     resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-3"))
-    model, optimizer = by_hand(schedule_free, 6)
-    optimizer.eval()
+    assert_close(load_file(tmp_path / "checkpoint-3" / "model.safetensors"), dict(averaged(3).state_dict()))
+    model = averaged(6)
     assert_same_weights(whole.model, model)
     assert_same_weights(resumed.model, model)
     assert whole.evaluate()["eval_loss"] == pytest.approx(model(X, Y)["loss"].item(), rel=1e-4)
@@ -98,21 +115,30 @@ def test_accelerate_accumulates_saves_and_passes_on_train_and_eval(tmp_path):
             optimizer.zero_grad()
             optimizer.eval()
         accelerator.load_state(accelerator.save_state(tmp_path))
-    expected, plain = by_hand(schedule_free, 3)
-    with plain.evaluating():
-        assert_same_weights(model, expected)
+    assert_same_weights(model, averaged(3))
 
 
 def fit(make_optimizer, folder, epochs, resume=None, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
     fitter = lightning.Trainer(max_epochs=epochs, default_root_dir=folder, **quiet, **options)
-    fitter.fit(model := Regressor(make_optimizer), DataLoader(TensorDataset(X, Y), 8), ckpt_path=resume)
+    rows = DataLoader(TensorDataset(X, Y), 8)
+    fitter.fit(model := Regressor(make_optimizer), rows, rows, ckpt_path=resume)
     return model, fitter.checkpoint_callback.best_model_path
 
 
 def test_lightning_resumes_a_schedule(tmp_path):
     _, checkpoint = fit(scheduled_muon, tmp_path, 2)
     assert_same_weights(fit(scheduled_muon, tmp_path, 6, checkpoint)[0], by_hand(scheduled_muon, 6)[0])
+
+
+def test_lightning_validates_saves_and_ends_with_the_average_and_resumes_exactly(tmp_path):
+    callbacks = [ModelCheckpoint(every_n_train_steps=3), for_lightning.AveragedWeights()]
+    model, checkpoint = fit(schedule_free, tmp_path, 4, callbacks=callbacks)
+    assert_same_weights(model, averaged(4))
+    assert_close(model.validated, averaged(4)(X, Y)["loss"])
+    assert_same_weights(Regressor.load_from_checkpoint(checkpoint), averaged(3))
+    resumed, _ = fit(schedule_free, tmp_path, 6, checkpoint, callbacks=callbacks[1:], limit_val_batches=0)
+    assert_same_weights(resumed, averaged(6))
 
 
 def test_lightning_can_clip_scaled_gradients(tmp_path):
@@ -132,3 +158,17 @@ def test_skorch_passes_a_rate_beside_a_rule_and_can_change_it():
 
     mine = trained(optimizer=ours.Optimizer, optimizer__rule=ds.AdamW())
     assert_same_weights(mine, trained(optimizer=torch.optim.AdamW))
+
+
+def test_skorch_validates_and_predicts_with_the_average_and_goes_on_exactly():
+    net = skorch.NeuralNetRegressor(
+        Regressor().layers,
+        optimizer=ours.ScheduleFreeAdamW,
+        lr=0.1,
+        max_epochs=3,
+        train_split=lambda rows, _: (rows, rows),
+        callbacks=[for_skorch.AveragedWeights()],
+        verbose=0,
+    )
+    assert_same_weights(net.fit(X, Y).partial_fit(X, Y).module_, averaged(6))
+    assert net.history[2, "valid_loss"] == pytest.approx(averaged(3)(X, Y)["loss"].item(), rel=1e-4)
