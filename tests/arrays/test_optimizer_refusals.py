@@ -167,3 +167,9 @@ def test_bad_options_are_named(options):
 def test_a_rule_class_is_not_a_rule():
     with pytest.raises(TypeError, match=r"such as Adam\(lr"):
         ds.Optimizer(ones(), ds.Adam)
+
+
+def test_a_state_whose_average_has_another_decay_is_refused():
+    state = ds.Optimizer(np.ones(2), ds.Adam(), average=0.9).state_dict()
+    with pytest.raises(ValueError, match=r"saved with average=0\.9, but the optimizer has average=0\.5"):
+        ds.Optimizer(np.ones(2), ds.Adam(), average=0.5).load_state_dict(state)

@@ -99,7 +99,7 @@ def test_a_setting_that_only_we_have_comes_from_the_checkpoint():
 @pytest.mark.parametrize("saved", [None, 0.9])
 def test_an_average_is_neither_dropped_nor_made_up(saved):
     checkpoint = descend(ours.Adam(layer(), average=saved), [1]).state_dict()
-    with pytest.raises(ValueError, match="moving_average"):
+    with pytest.raises(ValueError, match="average"):
         ours.Adam(layer(), average=None if saved else 0.9).load_state_dict(checkpoint)
 
 
@@ -213,3 +213,29 @@ def test_ctrl_c_in_a_step_leaves_every_count_alike(dtypes, monkeypatch):
     checkpoint = optimizer.state_dict()
     assert {float(state["step"]) for state in checkpoint["state"].values()} == {2}
     assert checkpoint["param_groups"][0]["updates"] == 2
+
+
+def test_a_rule_that_draws_noise_resumes_with_the_noise_that_it_would_have_had():
+    class Langevin(ds.Rule):
+        def update(self, w, g, state, lr, t):
+            return w - lr * g + ds.noise(w)
+
+    model = layer()
+    optimizer = descend(ours.Optimizer(model, Langevin(), seed=None), range(2))
+    resumed = ours.Optimizer(twin := copy.deepcopy(model), Langevin(), seed=None)
+    resumed.load_state_dict(optimizer.state_dict())
+    descend(optimizer, range(2, 4)), descend(resumed, range(2, 4))
+    assert torch.equal(model.weight, twin.weight)
+
+
+def test_an_average_with_another_decay_is_refused():
+    checkpoint = descend(ours.Adam(layer(), average=0.9), range(2)).state_dict()
+    with pytest.raises(ValueError, match=r"saved with average=0\.9, but the optimizer has average=0\.5"):
+        ours.Adam(layer(), average=0.5).load_state_dict(checkpoint)
+
+
+@pytest.mark.parametrize("wrapper", ["module", "_orig_mod"])
+def test_a_checkpoint_of_a_parallel_or_compiled_model_loads_into_the_bare_one(wrapper):
+    checkpoint = descend(ours.Adam(nn.ModuleDict({wrapper: layer()})), range(2)).state_dict()
+    (bare := ours.Adam(model := layer())).load_state_dict(checkpoint)
+    assert bare.state[model.weight]["step"] == 2

@@ -179,6 +179,9 @@ class Language(nn.Module):
     [
         (nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 4), nn.Linear(4, 2), nn.LayerNorm(2)), {"0.weight", "1.weight"}),
         (nn.Sequential(nn.Conv2d(2, 4, 3), nn.Flatten(), nn.Linear(4, 4), nn.Linear(4, 2)), {"0.weight", "2.weight"}),
+        (nn.Sequential(nn.Linear(1, 4), nn.Linear(4, 1), nn.LayerNorm((3, 2))), {"0.weight"}),
+        (nn.Sequential(nn.Linear(4, 2), nn.ParameterDict({"gain": torch.ones(1, 2, 1, 1)})), set()),
+        (nn.ModuleDict({"pre_classifier": nn.Linear(4, 4), "classifier": nn.Linear(4, 2)}), {"pre_classifier.weight"}),
         (Language("lm_head", tied=False), {"blocks.0.head.weight"}),
         (Language("classifier", tied=True), {"blocks.0.head.weight"}),
     ],
@@ -204,3 +207,33 @@ def test_a_module_may_be_lazy_and_may_gain_a_group():
     as_matrices = [p for p, state in optimizer.state.items() if "momentum_buffer" in state]
     assert as_matrices == [model[0].weight]
     assert extra.item() < 1
+
+
+@pytest.mark.parametrize(
+    ("main", "other"), [(ds.AdamW(), ds.Lion()), (ds.AdamW(), ds.Nesterov()), (ds.Nesterov(), ds.Adam())]
+)
+def test_one_cycle_schedules_a_group_that_names_another_rule(main, other):
+    p, q = ones(), ones()
+    mixed = ours.Optimizer([{"params": [ones()]}, {"params": [p], "rule": other}], main)
+    alone = ours.Optimizer([q], other)
+    for optimizer, cycled in ((mixed, True), (alone, isinstance(other, ds.Lion))):
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=8, cycle_momentum=cycled)
+        for gradient in (1.0, -0.2, 0.5, -2.0):
+            p.grad = q.grad = torch.full_like(p, gradient)
+            optimizer.step(), scheduler.step()
+        optimizer.load_state_dict(through_a_file(optimizer.state_dict()))
+    assert p.item() == q.item() != 1
+
+
+def test_a_schedule_from_zero_tells_a_constant_scheduler_from_one_that_changes_the_rate():
+    def final_weight(factor):
+        optimizer = ours.SGD([p := ones()], lambda step: step / 8)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        for _ in range(3):
+            descend(optimizer, [1.0]), scheduler.step()
+        return p.item()
+
+    assert final_weight(lambda step: 1) == 1 - 3 / 8
+    for factor in (lambda step: 1 - step / 10, lambda step: step / 10):
+        with pytest.raises(ValueError, match="Keep one"):
+            final_weight(factor)

@@ -9,7 +9,7 @@ import numpy as np
 from downslope.settings import Settings, Whole, require
 from downslope.stepping.interrupts import to_the_end
 from downslope.stepping.limits import BOUND_SLOTS
-from downslope.stepping.options import Watch
+from downslope.stepping.options import Options, Watch
 from downslope.stepping.stepper import Parameter, Stepper
 
 
@@ -42,7 +42,8 @@ def export_state(stepper: Stepper) -> dict[str, Any]:
         }
         for name, parameter in stepper.parameters.items()
     }
-    return {"steps": stepper.steps, "plateau": stepper.watch._asdict(), "parameters": parameters}
+    average, plateau = stepper.options.average, stepper.watch._asdict()
+    return {"steps": stepper.steps, "average": average, "plateau": plateau, "parameters": parameters}
 
 
 def import_state(stepper: Stepper, state: Mapping[str, Any], *, same_options: bool = True) -> None:
@@ -63,12 +64,20 @@ def require_fit(stepper: Stepper, state: Mapping[str, Any], *, same_options: boo
             raise ValueError(f"The saved state scales the rate by {watch.scale}, which no plateau does.")
         if watch.scale != 1 and same_options and not stepper.options.plateau:
             raise ValueError(f"The saved state's plateau scales the rate by {watch.scale:g}. Pass plateau= again.")
+        if same_options:
+            require_same_average(state, stepper.options)
         if odd := saved.keys() ^ stepper.parameters.keys():
             side = "saved state" if min(odd) in saved else "optimizer"
             raise ValueError(f"Parameter {min(odd)!r} is only in the {side}.")
         for name, parameter in stepper.parameters.items():
             if problem := _mismatch(parameter, saved[name], same_options):
                 raise ValueError(f"The saved state does not fit parameter {name!r}: {problem}.")
+
+
+def require_same_average(state: Mapping[str, Any], options: Options) -> None:
+    """Check the decay of the moving average, if the state says what it was."""
+    if (saved := state.get("average", options.average)) != options.average:
+        raise ValueError(f"The state was saved with average={saved}, but the optimizer has average={options.average}.")
 
 
 def take_state(stepper: Stepper, state: Mapping[str, Any]) -> None:

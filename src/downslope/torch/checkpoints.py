@@ -1,5 +1,6 @@
 """What goes into a checkpoint, and whether one fits."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from downslope.settings import NonNegative, require
 from downslope.stepping.modes import TRAINING_WEIGHTS
 from downslope.stepping.options import Options
 from downslope.stepping.routine import Routine
-from downslope.stepping.saving import complete
+from downslope.stepping.saving import complete, require_same_average
 from downslope.torch import shards
 from downslope.torch.settings.groups import UNSUPPORTED, Group, Groups, rule_of
 from downslope.torch.settings.keys import FLAGS, default_values, peer_keys, peer_of, plain, require_known_keys
@@ -30,9 +31,9 @@ class Loaded(NamedTuple):
 
 
 def completed_checkpoint(
-    rule: Rule, groups: Groups, packed: dict[str, Any], set_aside: Mapping[Tensor, Tensor]
+    rule: Rule, options: Options, groups: Groups, packed: dict[str, Any], set_aside: Mapping[Tensor, Tensor]
 ) -> dict[str, Any]:
-    """Add to what torch has packed: the names of the rules, and any training weights that are set aside."""
+    """Add to what torch has packed: the rules' names, the average's decay, and any weights set aside."""
     for group, saved in zip(groups, packed["param_groups"], strict=True):
         own = rule_of(group, rule)
         if "rule" in saved:
@@ -44,7 +45,10 @@ def completed_checkpoint(
                 packed["state"][key] = state | {TRAINING_WEIGHTS: set_aside[parameter], "step": -state["step"]}
             elif _has_needless_count(own, group, state):
                 packed["state"][key] = {"momentum_buffer": state["momentum_buffer"]}
-    return packed | {"rules": [rule_of(group, rule).name for group in groups]}
+    packed["rules"] = [rule_of(group, rule).name for group in groups]
+    if options.average is not None:
+        packed["average"] = options.average
+    return packed
 
 
 def _has_needless_count(rule: Rule, group: dict[str, Any], state: dict[str, Any]) -> bool:
@@ -56,8 +60,10 @@ def _has_needless_count(rule: Rule, group: dict[str, Any], state: dict[str, Any]
 def checked_checkpoint(rule: Rule, options: Options, groups: Groups, checkpoint: Mapping[str, Any]) -> Loaded:
     """Return what a checkpoint holds, or raise a ValueError."""
     with complete("optimizer checkpoint"):
+        require_same_average(checkpoint, options)
         saved_groups, states = checkpoint["param_groups"], dict(checkpoint["state"])
-        sizes, saved_sizes = ([len(group["params"]) for group in side] for side in (groups, saved_groups))
+        sizes = [len(group["params"]) for group in groups]
+        saved_sizes = [len(group["params"]) for group in saved_groups]
         if sizes != saved_sizes:
             raise ValueError(f"The checkpoint has groups of {saved_sizes} parameters, but the optimizer of {sizes}.")
         names = checkpoint.get("rules", [None] * len(groups))
@@ -66,23 +72,24 @@ def checked_checkpoint(rule: Rule, options: Options, groups: Groups, checkpoint:
         for group, saved in zip(groups, completed, strict=True):
             settings = Group(rule, options, saved)
             for (p, kind), key in zip(settings.kinds(group["params"]), saved["params"], strict=True):
-                if state := {name: value for name, value in states.pop(key, {}).items() if not _is_blank(value)}:
+                if state := _without_blanks(states.pop(key, {})):
                     if (weights := _take_training_weights(p, state, key)) is not None:
                         set_aside[p] = weights
                     loaded[p] = _checked_state(p, settings.routine_for(kind), state, key)
     return Loaded(completed, loaded | states, set_aside)
 
 
-def _is_blank(value: Any) -> bool:
-    """How torch's SGD, and a flattened distributed checkpoint, say that there is nothing."""
-    return value is None or (isinstance(value, dict) and not value)
+def _without_blanks(state: dict[str, Any]) -> dict[str, Any]:
+    """For nothing, torch's SGD saves None, and a flattened distributed checkpoint an empty dict."""
+    present = {name: value for name, value in state.items() if value is not None}
+    return {name: value for name, value in present.items() if not isinstance(value, dict) or value}
 
 
 def _checked_group(rule: Rule, group: dict[str, Any], saved: dict[str, Any], name: str | None) -> dict[str, Any]:
     rule = rule_of(group, rule)
     _require_same_rule(rule, group, saved, saved.get("rule", name))
     require(NonNegative, lr=plain(saved["lr"]))
-    if saved.get("param_names", group.get("param_names")) != group.get("param_names", saved.get("param_names")):
+    if "param_names" in saved and "param_names" in group and _unwrapped_names(saved) != _unwrapped_names(group):
         raise ValueError("The checkpoint's parameters have other names, or are in another order.")
     if ("updates" in saved) != ("updates" in group):
         side = "checkpoint" if "updates" in saved else "optimizer"
@@ -95,6 +102,11 @@ def _checked_group(rule: Rule, group: dict[str, Any], saved: dict[str, Any], nam
         completed[_DECOUPLED] = rule.decoupled_weight_decay
     completed.pop("rule", None)
     return completed | ({"rule": rule} if "rule" in group else {})
+
+
+def _unwrapped_names(group: dict[str, Any]) -> list[str]:
+    """`DistributedDataParallel` and `torch.compile` put a model inside another module, which lengthens its names."""
+    return [re.sub(r"\b(module|_orig_mod)\.", "", name) for name in group["param_names"]]
 
 
 def _require_same_rule(rule: Rule, group: dict[str, Any], saved: dict[str, Any], name: str | None) -> None:
@@ -117,7 +129,9 @@ def _may_lack(kind: type[Rule], key: str, value: Any, saved: dict[str, Any]) -> 
     """Whether a setting is ours and not torch's, or is a flag that may be newer than the checkpoint."""
     if key == _DECOUPLED:  # older versions of torch lack it, but they never have a hint that the newer do not
         return saved.keys() & FLAGS.keys() <= peer_keys(kind) or key not in peer_keys(kind)
-    return key not in peer_keys(kind) if peer_of(kind) else isinstance(value, bool) or key in FLAGS
+    if peer_of(kind):
+        return key not in peer_keys(kind)
+    return isinstance(value, bool) or key in FLAGS
 
 
 def _take_training_weights(parameter: Tensor, state: dict[str, Any], key: Any) -> Tensor | None:
@@ -138,10 +152,11 @@ def _take_training_weights(parameter: Tensor, state: dict[str, Any], key: Any) -
 def _checked_state(parameter: Tensor, routine: Routine, state: dict[str, Any], key: Any) -> dict[str, Any]:
     # Users keep notes of their own in the state, and a setting may have been turned off since a slot was made.
     shape, rule, state = tuple(parameter.shape), routine.rule, routine.upgraded(state)
-    declared = (*rule.rule.slots, *rule.rule.scalars)
-    known = {name: state[name] for name in state if name in _KNOWN_STATE or name in (*rule.slots, *rule.scalars)}
-    used = {*routine.slot_shapes(shape), *routine.clock_names}
-    if problem := routine.mismatch(shape, known, optional=("master_weights", *set(declared) - used)):
+    used = {*routine.slot_shapes(shape), *routine.clock_names[1:]}
+    unused = {*rule.rule.slots, *rule.rule.scalars} - used
+    meaningful = {*_KNOWN_STATE, *rule.slots, *rule.scalars, *used}
+    known = {name: value for name, value in state.items() if name in meaningful}
+    if problem := routine.mismatch(shape, known, optional=("master_weights", *unused)):
         raise ValueError(f"The saved state of parameter {key!r} does not fit {rule.name}: {problem}.")
     state = {"step": 1} | state  # torch's SGD and Muon keep no count, and their state means that they have begun
     for name, value in state.items():

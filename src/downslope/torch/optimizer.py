@@ -103,7 +103,8 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
     def state_bytes(self) -> int:
         """The memory that the state's arrays take, over all processes. They are made at the first step."""
         values = (value for state in self.state.values() for value in state.values())
-        return sum(value.numel() * value.element_size() for value in values if torch.is_tensor(value) and value.ndim)
+        arrays = (value for value in values if torch.is_tensor(value) and value.ndim)
+        return sum(array.numel() * array.element_size() for array in arrays)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. Return the loss that `closure`, if given, works out first."""
@@ -185,7 +186,7 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
             set_aside = self._training_weights()
 
             def complete(_: Any, packed: dict[str, Any]) -> dict[str, Any]:
-                return completed_checkpoint(self.rule, self.param_groups, packed, set_aside)
+                return completed_checkpoint(self.rule, self._options, self.param_groups, packed, set_aside)
 
             with self.register_state_dict_post_hook(complete, prepend=True):
                 checkpoint = super().state_dict()

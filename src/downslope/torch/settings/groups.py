@@ -21,6 +21,7 @@ UNSUPPORTED = {
     "capturable": "steps are counted on the host, so a CUDA graph would repeat one of them",
     "differentiable": "autograd cannot see into a compiled step",
 }
+_NEARLY_ZERO = 1e-30
 
 
 class Kind(NamedTuple):
@@ -44,7 +45,8 @@ class Group:
         for option, reason in UNSUPPORTED.items():
             if values.get(option):
                 raise ValueError(f"{option}=True is not supported: {reason}. Use torch.optim for this.")
-        self.rule = rule.replace(**{name: values[name] for name in rule.settings() if name in values.keys() - FLAGS})
+        settings = (values.keys() & rule.settings()) - FLAGS.keys()
+        self.rule = rule.replace(**{name: values[name] for name in settings})
         self.auxiliary = frozenset(values.get("auxiliary", ()))  # positions among the parameters
         self._routines = Routines()
 
@@ -85,14 +87,21 @@ def completed_group(given: dict[str, Any], rule: Rule, defaults: Mapping[str, An
         group["rule"] = named(group["rule"]).replace(lr=rule.lr)
     if "rule" in group:
         rule = rule_of(group, rule)
-        defaults = group_defaults(rule, {name: defaults.get(name, usual) for name, usual in FLAGS.items()})
+        flags = {name: defaults.get(name, usual) for name, usual in FLAGS.items()}
+        # A scheduler that cycles the optimizer's betas reads those of every group, whatever its rule.
+        placeholder = {"betas": ()} if "betas" in defaults else {}
+        defaults = placeholder | group_defaults(rule, flags)
     if callable(group.get("lr")):  # a checkpoint can hold no function, so this goes where it is left out
         group["rule"] = rule = rule.replace(lr=group.pop("lr"))
     if "lr" in group:
         require(NonNegative, lr=plain(group["lr"]))
     elif callable(rule.lr):
         group |= {"updates": 0, "lr": float(rule.lr(0))}
-    group |= {name: plain(group[name]) for name in rule.settings() if name in group and not holds_tensor(group[name])}
+        if not group["lr"]:  # from zero, a scheduler that holds the rate would look like one that changes it
+            group.setdefault("initial_lr", _NEARLY_ZERO)
+    for name in group.keys() & rule.settings():
+        if not holds_tensor(group[name]):
+            group[name] = plain(group[name])
     return dict(defaults) | group
 
 

@@ -69,9 +69,9 @@ def require_known_keys(rule: Rule, group: Mapping[str, Any]) -> None:
 
 
 def _asks_nothing(key: str, group: Mapping[str, Any]) -> bool:
-    if key == "momentum":  # a scheduler that cycles it gives it to every group, whatever its rule
-        return "max_momentum" in group
-    return key == "weight_decay" and not group[key]
+    if key in ("momentum", "betas") and "max_momentum" in group:  # a scheduler cycles it in groups of any rule
+        return True
+    return key in ("weight_decay", "betas") and not group[key]
 
 
 def plain(value: Any) -> Any:

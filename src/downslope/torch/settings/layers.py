@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from downslope.rules import Rule
 
-_HEAD = re.compile(r"(.*_)?(head|classifier)s?")
+_HEAD = re.compile(r"(?!pre_|multi_)(.*_)?(head|classifier)s?")
+_NORMS = (nn.LayerNorm, nn.RMSNorm, nn.LazyBatchNorm1d, nn.LazyBatchNorm2d, nn.LazyBatchNorm3d)
 _LEARNED_INPUT = re.compile(r"emb|pos(_|ition|$)|token")  # a bare parameter, such as `pos_embed` or `cls_token`
 
 
@@ -17,8 +18,8 @@ def group_of(model: nn.Module, rule: Rule) -> dict[str, Any]:
     if not group["params"]:
         raise ValueError(f"This {type(model).__name__} has no parameters to optimize.")
     if rule.auxiliary() is not rule:
-        outer = _embeddings(model) | {p for head in _heads(model) for p in head.parameters()}
-        group["auxiliary"] = tuple(i for i, p in enumerate(model.parameters()) if p in outer or _is_vector(p))
+        outer = _embeddings(model) | _vectors(model) | {p for head in _heads(model) for p in head.parameters()}
+        group["auxiliary"] = tuple(position for position, p in enumerate(model.parameters()) if p in outer)
     return group
 
 
@@ -51,10 +52,19 @@ def _is_in_block(path: str) -> bool:
 
 def _layers(model: nn.Module) -> list[nn.Module]:
     """Those that hold a matrix or a kernel of their own, and are not embeddings."""
-    embeddings = _embeddings(model)
-    return [m for m in model.modules() if not all(_is_vector(p) or p in embeddings for p in m.parameters(False))]
+    others = _embeddings(model) | _vectors(model)
+    return [module for module in model.modules() if not others.issuperset(module.parameters(recurse=False))]
 
 
-def _is_vector(parameter: Tensor) -> bool:
-    """A lazy layer's parameters have no shape yet."""
-    return parameter.ndim < 2 and not nn.parameter.is_lazy(parameter)
+def _vectors(model: nn.Module) -> set[Tensor]:
+    """Gains and biases, which may have more than one axis."""
+    of_norms = {p for module in model.modules() if isinstance(module, _NORMS) for p in module.parameters()}
+    return of_norms | {p for name, p in model.named_parameters() if _is_vector(name, p)}
+
+
+def _is_vector(name: str, parameter: Tensor) -> bool:
+    if nn.parameter.is_lazy(parameter):  # it has no shape yet
+        return False
+    # A gain for each channel is (1, C, 1, 1), but the weight of a layer with one input or output is still a matrix.
+    is_line = parameter.numel() in parameter.shape and name.rpartition(".")[2] != "weight"
+    return parameter.ndim < 2 or is_line

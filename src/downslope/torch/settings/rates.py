@@ -32,7 +32,7 @@ class Schedules:
             group = groups[index]
             require_rate(due, group["updates"])
             # A scheduler that holds the rate constant, as transformers' Trainer must be given, asks for nothing.
-            if rates[index] != due and not (rates[index] and rates[index] == group.get("initial_lr")):
+            if rates[index] != due and rates[index] != group.get("initial_lr"):
                 raise ValueError(
                     f"Group {index} follows its rule's schedule, but a torch scheduler or an edit has also set its lr, "
                     f"to {rates[index]:g}. Keep one: give the rule a number as its lr, or drop the scheduler (under "
