@@ -7,16 +7,9 @@ from typing import Any
 
 import click
 
-from downslope.notes import Note
+from downslope.cli.output import worded
 
 COMMANDS = ("compare", "train", "predict", "inspect", "course", "race")
-
-
-def worded(message: object) -> str:
-    """Return a note, or a warning or an error that may hold one, with its remedy as a flag."""
-    if isinstance(message, Exception) and len(message.args) == 1:
-        message = message.args[0]
-    return message.in_command() if isinstance(message, Note) else str(message)
 
 
 class _Commands(click.Group):

@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from downslope.cli import findings, naming, shared
+from downslope.cli import findings, naming
+from downslope.cli.options import check_output, table_options, target_options
+from downslope.cli.output import show_problem
+from downslope.rules import Rule
 
 if TYPE_CHECKING:
     from downslope.study import Study
@@ -30,7 +33,7 @@ _list_option = partial(click.option, multiple=True, callback=naming.items, metav
 @click.command("compare")
 @click.option("--steps", type=click.IntRange(1), metavar="N", help="The length of an experiment's full run.")
 @click.option("--maximize", is_flag=True, help="The experiment returns a score, and higher is better.")
-@shared.target_options
+@target_options
 @click.option("--out", default="downslope-results", show_default=True, metavar="DIR", help="The folder to write.")
 @_list_option(
     "--optimizers",
@@ -52,7 +55,7 @@ _list_option = partial(click.option, multiple=True, callback=naming.items, metav
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Decides the result.  [default: 0]")
 @click.option("--jobs", "n_jobs", type=int, default=-1, metavar="N", help="Runs at once.  [default: one a core or GPU]")
 @click.option("--scheduler", metavar="ADDRESS", help="Do the runs on this Dask cluster.")
-@shared.table_options
+@table_options
 def command(table: str, out: str, **options: Any) -> None:
     """Tune optimizers on your training loop or on a table, rank them, and say which to use.
 
@@ -62,7 +65,8 @@ def command(table: str, out: str, **options: Any) -> None:
     is_experiment = table == DEMO or bool(_FUNCTION.fullmatch(table))
     _refuse_flags(is_experiment)
     common = {name: options.pop(name) for name in _FOR_BOTH}
-    common |= {"optimizers": _contenders(common["optimizers"], is_experiment), "search": _search(common["search"])}
+    common["optimizers"] = _contenders(common["optimizers"], is_experiment)
+    common["search"] = _search(common["search"])
     steps, maximize = (options.pop(name) for name in _FOR_EXPERIMENTS)
     arguments = _experiment(table, steps, maximize) if is_experiment else _table(table, **options)
 
@@ -83,22 +87,20 @@ def _refuse_flags(is_experiment: bool) -> None:
             raise ValueError(f"{option.opts[0]} applies only to {owner}.")
 
 
-def _contenders(items: list[str] | None, is_experiment: bool) -> dict[str, Any] | None:
-    from downslope.rules import Rule
-
-    contenders: dict[str, Any] = {}
+def _contenders(items: list[str] | None, is_experiment: bool) -> dict[str, Rule] | None:
+    contenders: dict[str, Rule] = {}
     rule: Rule
     for mention in map(naming.read, items or ()):
-        kind = mention.found if isinstance(mention.found, type) else type(mention.found)
-        if is_experiment and callable(mention.found) and not issubclass(kind, Rule):
+        if is_experiment and callable(mention.found) and not mention.is_rule:
             from downslope.workloads.experiment.torch_class import TorchClass
 
-            rule = TorchClass.of(partial(mention.found, **mention.settings))
-            label = rule.name + mention.label[len(rule.name.rpartition(".")[2]) :]
+            theirs = TorchClass.of(partial(mention.found, **mention.settings))
+            label, rule = theirs.name + mention.written_settings, theirs
         else:
             label, rule = mention.label, mention.rule()
-        if contenders.setdefault(label, rule) is not rule:
+        if label in contenders:
             raise ValueError(f"{label} is in the field twice. Name it once.")
+        contenders[label] = rule
     return contenders or None
 
 
@@ -145,10 +147,12 @@ def _table(
     from downslope.workloads.table.arguments import posed
 
     source = read(table, **corrections)
-    groups, times = (name and source.frame[find_column(source.frame.columns, name)] for name in (group, time))
-    problem = prepare(source, target, drop if group is None else (*drop, group), task)
+    frame = source.frame
+    groups = frame[find_column(frame.columns, group)] if group else None
+    times = frame[find_column(frame.columns, time)] if time else None
+    problem = prepare(source, target, (*drop, group) if group else drop, task)
     ready = posed(problem, None, None, groups, times)
-    shared.show_problem(ready.problem)
+    show_problem(ready.problem)
     sizes: Any = batch_sizes and [int(size) if size.isdecimal() else size for size in batch_sizes]
     return {"X": ready, "batch_sizes": sizes, "budget": budget}
 
@@ -181,7 +185,7 @@ def _folder(folder: Path, source: str) -> Iterator[Path]:
     new, journal, lock = not folder.exists(), folder / JOURNAL, FileLock(folder / LOCK, timeout=0)
     folder.mkdir(parents=True, exist_ok=True)
     for name in FILES:
-        shared.check_output(folder / name, source)
+        check_output(folder / name, source)
     try:
         lock.acquire()
     except Timeout:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from downslope.cli.shared import console, show_rows
+from downslope.cli.output import console, show_rows
 
 if TYPE_CHECKING:
     from downslope.lessons.course import Course
@@ -75,10 +75,10 @@ def _show_costs(course: "Course") -> None:
 def _explain_momentum(course: "Course") -> None:
     from downslope.lessons.course import RATE
 
-    gap = abs(course.runs["GD"].costs - course.runs["Momentum"].costs).max()
+    apart = abs(course.runs["GD"].costs - course.runs["Momentum"].costs).max()
     console().print("Why plain descent and momentum coincide\n", style="bold")
     console().print(
-        f"The widest gap between their costs is {gap:.1g}. The course's momentum steps by an average of about ten "
+        f"Their costs differ by {apart:.1g} at most. The course's momentum steps by an average of about ten "
         "recent gradients, v = 0.9 v + 0.1 g, so on a steady slope its step is as long as plain descent's. It gains "
         f"only where steps zigzag, and at a rate of {RATE:g} they are far too short for that. The usual form, "
         "v = 0.9 v + g, adds the gradients up, and would go ten times as far.\n"
@@ -100,6 +100,6 @@ def _show_tuning(course: "Course") -> None:
         for scores in ([runs[name].accuracy for name in course.tuned] for runs in (course.runs, course.tuned))
     )
     console().print(
-        f"Tuning takes the gap in accuracy from {before:.1f} points to {after:.1f}. Each rate is the best of "
+        f"Tuning takes the spread in accuracy from {before:.1f} points to {after:.1f}. Each rate is the best of "
         f"{len(SEARCH_RATES)}, judged from {len(SEARCH_STARTS)} other sets of starting weights.\n"
     )

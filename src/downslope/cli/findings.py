@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from downslope.cli import shared
+from downslope.cli import output
 
 if TYPE_CHECKING:
     from downslope.comparison.results import Results
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 def show(study: "Study", folder: Path, told: Sequence[object]) -> None:
     """Print any notes on a table after those `told`, then the verdict, the ranking, and what to do next."""
     if study.model is not None:
-        shared.show_notes(study.results["table"]["notes"][len(told) :])
-    console = shared.console()
-    headline, *sentences = map(shared.printable, study.verdict.split("\n"))
+        output.show_notes(study.results["table"]["notes"][len(told) :])
+    console = output.console()
+    headline, *sentences = map(output.printable, study.verdict.split("\n"))
     console.print(f"\n{headline}", style="bold")
     console.print("\n".join(sentences) + "\n")
     _show_ranking(study.findings)
@@ -27,21 +27,21 @@ def show(study: "Study", folder: Path, told: Sequence[object]) -> None:
         console.print(f"{study.code}\n", soft_wrap=True)
     console.print(f"Report:  {folder / 'report.html'}", soft_wrap=True)
     if study.model is not None:
-        predict = shared.shell_line("downslope", "predict", folder / "model.npz", "new.csv", "--out", "predictions.csv")
+        predict = output.shell_line("downslope", "predict", folder / "model.npz", "new.csv", "--out", "predictions.csv")
         console.print(f"Predict: {predict}", soft_wrap=True)
 
 
 def _show_ranking(results: "Results") -> None:
     from downslope.comparison.report.wording import METRICS, duration, excess, good_rates, number, standing
 
-    header = ["", "", METRICS[results.loss], "gap (95%)", "rate", "good rates", "a run"]
+    header = ["", "", METRICS[results.loss], "difference (95%)", "rate", "good rates", "a run"]
     rows = []
     for row in results.ranking:
-        gap = f"{excess(row.ratio_low, results.unit)} to {excess(row.ratio_high, results.unit)}"
-        loss, gap = ("diverged", "") if row.failed else (number(row.loss), gap)
-        place = row.label, standing(row, results), loss, "" if row.label == results.best else gap
+        difference = f"{excess(row.ratio_low, results.unit)} to {excess(row.ratio_high, results.unit)}"
+        loss, difference = ("diverged", "") if row.failed else (number(row.loss), difference)
+        place = row.label, standing(row, results), loss, "" if row.label == results.best else difference
         rows.append((*place, f"{row.lr:g}", good_rates(row), duration(row.seconds)))
-    shared.show_rows(header, rows, right=header[2:])
+    output.show_rows(header, rows, right=header[2:])
 
 
 def show_traceback_in(file: str, error: BaseException | None) -> None:

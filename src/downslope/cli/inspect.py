@@ -4,14 +4,8 @@ from typing import Any
 
 import click
 
-from downslope.cli.shared import (
-    show_columns,
-    show_notes,
-    show_reading,
-    show_task,
-    table_options,
-    target_options,
-)
+from downslope.cli.options import table_options, target_options
+from downslope.cli.output import show_columns, show_notes, show_reading, show_task
 
 
 @click.command()

@@ -22,29 +22,47 @@ from downslope.rules import Rule, named
 
 _MENTION = re.compile(
     r"""
-    (?P<path> (?: .+? : )? (?P<name> [\w.]+ ) ) \s*
+    (?P<path> (?: .+? : )? [\w.]+ ) \s*
     (?P<arguments> \( .* \) )? \s*
     (?: = (?P<rate> .* ) )?
     """,
     re.VERBOSE,
 )
-_ITEM = re.compile(r"(?:\((?:[^()]|\([^()]*\))*\)|\[[^]]*\]|[^,])+")
+_ITEM = re.compile(
+    r"""
+    (?: \( (?: [^()] | \( [^()]* \) )* \)   # round brackets, two deep at most
+      | \[ [^]]* \]                         # square brackets
+      | [^,]
+    )+
+    """,
+    re.VERBOSE,
+)
 
 
 class Mention(NamedTuple):
     """What a piece of text names, and the settings that it gives."""
 
-    label: str
     path: str
     found: Any
     settings: dict[str, Any]
+    written_settings: str
+
+    @property
+    def label(self) -> str:
+        """The name without its file or module, and the settings as they were written."""
+        return re.split("[:.]", self.path)[-1].lower() + self.written_settings
+
+    @property
+    def is_rule(self) -> bool:
+        """Whether it names a rule, or a class of rules."""
+        return issubclass(self.found if isinstance(self.found, type) else type(self.found), Rule)
 
     def rule(self) -> Rule:
         """Return the rule that was named, with its settings."""
-        is_class = isinstance(self.found, type) and issubclass(self.found, Rule)
-        if not is_class and not isinstance(self.found, Rule):
+        if not self.is_rule:
             raise ValueError(f"{self.path} is not a rule. A rule is a subclass of downslope.Rule.")
-        return (self.found() if is_class else self.found).replace(**self.settings)
+        rule = self.found() if isinstance(self.found, type) else self.found
+        return rule.replace(**self.settings)
 
 
 def items(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
@@ -64,8 +82,7 @@ def read(text: str) -> Mention:
         settings["lr"] = click.FLOAT(parts["rate"])
     path = parts["path"]
     found = load(path) if ":" in path or "." in path else named(path)
-    short_name = parts["name"].rpartition(".")[2].lower()
-    return Mention(short_name + parts.string[parts.end("path") :], path, found, settings)
+    return Mention(path, found, settings, written_settings=parts.string[parts.end("path") :])
 
 
 def load(path: str) -> Any:

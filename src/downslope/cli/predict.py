@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from downslope.cli.options import check_output, table_options
+from downslope.cli.output import console, show_notes
 from downslope.cli.scores import beside_constant
-from downslope.cli.shared import check_output, console, show_notes, table_options
 
 if TYPE_CHECKING:
     from downslope.estimators.model import Model

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from downslope.cli import naming
-from downslope.cli.shared import console, show_rows
+from downslope.cli.output import console, show_rows
 from downslope.rules import Rule
 
 if TYPE_CHECKING:

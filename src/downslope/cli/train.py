@@ -5,16 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from downslope.cli.options import check_output, table_options, target_options
+from downslope.cli.output import console, shell_line, show_problem, show_rows
 from downslope.cli.scores import beside_constant
-from downslope.cli.shared import (
-    check_output,
-    console,
-    shell_line,
-    show_problem,
-    show_rows,
-    table_options,
-    target_options,
-)
 
 if TYPE_CHECKING:
     from downslope.estimators.model import Model
