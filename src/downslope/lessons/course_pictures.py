@@ -69,7 +69,7 @@ def _decay(course: Course) -> Figure:
 
 def _tuned(course: Course) -> Figure:
     runs = {f"{name}, rate {run.rule.lr:g}": run for name, run in course.tuned.items()}
-    figure, (search, costs) = _page("What the course leaves out: with each rate tuned, the gap closes", runs)
+    figure, (search, costs) = _page("What the course leaves out: with each rate tuned, the three draw level", runs)
     for name, medians in course.search.items():
         search.plot(SEARCH_RATES, medians, **_look(name))
         search.plot(SEARCH_RATES[medians.argmin()], medians.min(), "o", color=_look(name)["color"], mec="white", ms=8)

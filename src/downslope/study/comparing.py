@@ -75,7 +75,7 @@ def compare(
     require(Positive | None, tuning=tuning)
     require(Flag, maximize=maximize)
     if repeats == 1:
-        raise ValueError("repeats must be at least 2: one rerun cannot tell a gap from chance.")
+        raise ValueError("repeats must be at least 2: one rerun cannot tell a difference from chance.")
     if tuning is not None and tuning < 1:
         raise ValueError(f"tuning counts full runs, and must be at least 1, got {tuning}.")
     venue = Venue(n_jobs, scheduler, journal, progress or None)

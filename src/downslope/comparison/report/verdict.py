@@ -86,8 +86,8 @@ def _evidence(results: Results, remedy: Callable[[Doubt], str]) -> str:
         loser = next(row.label for row in others if not row.tied)
         subject = f"{listing(misplaced)} {'ties' if len(misplaced) == 1 else 'tie'}"
         sentences.append(
-            f"{subject} though listed below {loser}, which is behind, because a gap that varies more from rerun to "
-            "rerun takes more evidence."
+            f"{subject} though listed below {loser}, which is behind, because a difference that varies more from "
+            "rerun to rerun takes more evidence."
         )
     return " ".join(sentences)
 

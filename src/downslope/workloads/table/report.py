@@ -81,7 +81,7 @@ def _baselines(results: TableResults) -> str:
     strongest = min(BASELINES, key=lambda name: test[name][metric][0])
     theirs, ours = test[strongest][metric][0], test["model"][metric][0]
     scores = f"{METRICS[metric]} {number(theirs)} against the model's {number(ours)}"
-    doubt = "" if test[strongest]["clear"] else ", though a gap this small could be chance"
+    doubt = "" if test[strongest]["clear"] else ", though a difference this small could be chance"
     if theirs <= ours:
         return f"A baseline wins: {BASELINES[strongest]}, with {scores}{doubt}."
     return f"The model beats every baseline. The nearest is {BASELINES[strongest]}, with {scores}{doubt}."
