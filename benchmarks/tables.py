@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from joblib import cpu_count
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -52,7 +53,7 @@ def peer(path: Path, dialect: dict) -> tuple[pd.DataFrame, np.ndarray]:
 
 def ours(path: Path, dialect: dict) -> tuple[pd.DataFrame, np.ndarray]:
     frame = read_table(path)
-    return frame, Encoder().fit_transform(Schema.learn(frame).apply(frame))
+    return frame, Encoder().fit_transform(Schema.learn(frame).apply(frame), workers=cpu_count())  # as `fit` does
 
 
 def measure(job: Callable, path: Path, dialect: dict) -> tuple[float, int, float]:

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from downslope.tables.encoding.encoder import MAX_ENCODED_VALUES, Encoder
+from downslope.tables.encoding.budget import MAX_ENCODED_VALUES
+from downslope.tables.encoding.encoder import Encoder
 
 
 def categories(values):

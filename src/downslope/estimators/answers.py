@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from downslope.estimators.ensemble.threads import workers_for
 from downslope.estimators.model import Model
+from downslope.kernels.runtime.threads import allowance
 from downslope.tables import Log, Schema
 from downslope.tables.encoding.typed import Typed
 from downslope.tables.names import match_names, name_key
@@ -36,7 +36,7 @@ class Answers:
     @classmethod
     def of(cls, model: Model, table: Typed, coverage: float | None, threshold: float | None) -> Self:
         """Answer a request that `check_request` has passed."""
-        target, workers = model.target, workers_for(None)
+        target, workers = model.target, allowance()
         predictions, effects = model.predictions(table, workers), target.trend.effects(table)
         if isinstance(target, Classes) and threshold is not None:
             reached = (predictions >= threshold).astype(int)

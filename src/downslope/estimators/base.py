@@ -4,14 +4,13 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils import Tags, check_random_state
 
 from downslope.estimators.columns import Columns
 from downslope.estimators.ensemble.contest import best_target
 from downslope.estimators.ensemble.recipes import Recipe
 from downslope.estimators.ensemble.rows import FEWEST_TO_HOLD_OUT, Division, Rows, copies, hold_out, without_weightless
 from downslope.estimators.ensemble.scoring import scorer_for
-from downslope.estimators.ensemble.threads import workers_for
 from downslope.estimators.ensemble.training import Training
 from downslope.estimators.ensemble.trees import suits_trees
 from downslope.estimators.fitted import Fitted
@@ -25,6 +24,7 @@ from downslope.storage import StrPath
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.extents import Extents
 from downslope.tables.encoding.typed import Typed
+from downslope.tables.encoding.widening import widened
 from downslope.tables.task.targets import Target
 
 
@@ -115,12 +115,12 @@ class MLP(Fitted, Parameters):
         self._learn_encoding(model, division.rows)
         candidates = self._encoded(model, division, *(self._rivals(model.target) if division.validates else []))
         if len(candidates) > 1:
-            model.target = best_target(candidates, model.seed, workers_for(self.n_jobs))
+            model.target = best_target(candidates, model.seed, self._workers())
         return candidates[model.target]
 
     def _encoded(self, model: Model, division: Division, *rivals: Target) -> dict[Any, Division]:
         rows, validation = division.rows, division.validation
-        inputs = model.encoder.transform(rows.X, model.target.standardised(rows.y))
+        inputs = model.encoder.transform(rows.X, model.target.standardised(rows.y), self._workers())
         validation_inputs = validation and model.encoder.transform(validation.X)
         return {target: division.encoded(inputs, validation_inputs, target) for target in (model.target, *rivals)}
 
@@ -129,12 +129,12 @@ class MLP(Fitted, Parameters):
         if earlier := getattr(self, "model_", None):
             columns = with_filled(earlier.columns, X)
             rows = self._rows(columns.read(X, self), y, sample_weight, "sample_weight")
-            model = grown(self._continued(earlier, rows), columns, Typed.of(rows.X))
+            model = grown(self._continued(earlier, rows), columns, rows.X)
         else:
             columns, table = Columns.learn(X, self, keep_constant=True)
             rows = self._rows(table, y, sample_weight, "sample_weight")
             model = self._new_model(columns, rows, target or self._learn_target(rows.y, rows.y), y)
-            model.encoder = model.encoder.fit(table).widened(table)[0]  # even a level seen once may come again
+            model.encoder, _ = widened(model.encoder.fit(table), table)  # even a level seen once may come again
         folds = _folds_of(model) or (1 if self.n_networks == "auto" else int(self.n_networks))
         division = Division(self._reweighted(rows, rows, model.target), folds)
         division = division.encoded(model.encoder.transform(rows.X), None, model.target)
@@ -144,7 +144,7 @@ class MLP(Fitted, Parameters):
     def _train(self, model: Model, recipes: dict[str, Recipe], division: Division) -> Self:
         if model.members:
             recipes = {member.recipe: recipes.get(member.recipe, recipes["main"]) for member in model.members}
-        scorer, workers = scorer_for(self.scoring, model.target), workers_for(self.n_jobs)
+        scorer, workers = scorer_for(self.scoring, model.target), self._workers()
         trees = self.trees and suits_trees(recipes, model.encoder, model.target)
         replaces = not model.members and hasattr(self, "model_")
         try:
@@ -157,16 +157,17 @@ class MLP(Fitted, Parameters):
         self.model_ = model
         return self
 
-    def _rows(self, table: Any, y: Any, weight: Any, weight_name: str) -> Rows:
+    def _rows(self, table: Typed, y: Any, weight: Any, weight_name: str) -> Rows:
         y = self._checked_target(y)
-        check_consistent_length(table, y)
+        if len(y) != table.shape[0]:
+            raise ValueError(f"Found input variables with inconsistent numbers of samples: {[table.shape[0], len(y)]}")
         return Rows(table, y, checked_weights(weight, len(y), weight_name))
 
     def _new_model(self, columns: Columns, rows: Rows, target: Target, y: Any) -> Model:
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         name = getattr(y, "name", None)
         name = name if isinstance(name, str | int) else None
-        return Model(columns, Encoder(self.preprocessing), target, seed, Extents.learn(Typed.of(rows.X)), name)
+        return Model(columns, Encoder(self.preprocessing), target, seed, Extents.learn(rows.X), name)
 
     def _continued(self, model: Model, rows: Rows) -> Model:
         """Return a model with the same networks, ready to train them on these rows."""
@@ -176,18 +177,15 @@ class MLP(Fitted, Parameters):
                 f"The fitted networks have {network.activation} layers of {network.sizes[1:-1]}, and cannot continue "
                 "with others. Call fit with warm_start=False to start again."
             )
-        extents = model.extents and model.extents.including(Typed.of(rows.X))
+        extents = model.extents and model.extents.including(rows.X)
         return replace(without_trees(model), target=model.target.allowing(rows.y), extents=extents, review=Review())
 
     def _table(self, X: Any) -> Typed:
-        return self._model.columns.typed(X, self)
+        return self._model.columns.read(X, self)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's prediction, in the labels or units of the training target."""
-        model, table = self._model, self._table(X)
-        return model.target.decode(
-            model.predictions(table, workers_for(self.n_jobs)), model.target.trend.effects(table)
-        )
+        return self._model.decisions(self._table(X), self._workers())
 
     def save(self, path: StrPath) -> None:
         """Write the model to one file of arrays and JSON, which `load` reads."""

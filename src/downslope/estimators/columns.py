@@ -8,7 +8,7 @@ import pandas as pd
 
 from downslope.estimators.lone_row import read_lone_row
 from downslope.tables import Log, Schema, as_frame, warn
-from downslope.tables.encoding.typed import Labels, Typed
+from downslope.tables.encoding.typed import Typed
 
 _NUMBERS = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
 
@@ -21,7 +21,7 @@ class Columns:
     schema: Schema | None = None
 
     @classmethod
-    def learn(cls, X: Any, estimator: object, keep_constant: bool = False) -> tuple[Self, Any]:
+    def learn(cls, X: Any, estimator: object, keep_constant: bool = False) -> tuple[Self, Typed]:
         """Return the columns of training rows, and those rows ready for the encoder. Warn of all that is left out."""
         X = as_frame(X)
         if isinstance(X, pd.DataFrame):
@@ -29,31 +29,23 @@ class Columns:
             schema = Schema.learn(X, log, keep_constant)
             clean = schema.apply(X, log)
             warn(dict.fromkeys(log.notes), stacklevel=3)
-            return cls(X.shape[1], schema), clean
+            return cls(X.shape[1], schema), Typed.of(clean)
         X = _checked(X, estimator, **_NUMBERS)
-        return cls(X.shape[1]), X
+        return cls(X.shape[1]), Typed.of(X)
 
-    def read(self, X: Any, estimator: object) -> Any:
+    def read(self, X: Any, estimator: object) -> Typed:
         """Return later rows ready for the encoder. A frame's columns go by name, and an array's by position."""
         if self.schema is None:
             X = X if _is_sound(X) else _checked(X, estimator, **_NUMBERS)
             self._check_count(X, estimator)
-            return X
+            return Typed.of(X)
         X = as_frame(X)
         if not isinstance(X, pd.DataFrame):
             X = _checked(X, estimator, dtype=None, ensure_all_finite=False)
             self._check_count(X, estimator)
             X = pd.DataFrame(X, columns=list(self.schema.inputs))
-        return self.schema.apply(X)
-
-    def typed(self, X: Any, estimator: object) -> Typed:
-        """Return what `read` does as plain arrays, which for a few rows costs far less than building a frame."""
-        X = as_frame(X)
-        if self.schema is None or not isinstance(X, pd.DataFrame):
-            return Typed.of(self.read(X, estimator))
         clean = read_lone_row(self.schema, X) or self.schema.read(X)
-        columns = [Labels(*column) if isinstance(column, tuple) else column for column in clean]
-        return Typed((len(X), len(columns)), columns=columns)
+        return Typed((len(X), len(clean)), columns=clean)
 
     def _check_count(self, X: Any, estimator: object) -> None:
         if X.shape[1] != self.count:

@@ -10,6 +10,7 @@ from downslope.estimators.columns import Columns
 from downslope.estimators.model import Model
 from downslope.tables import Schema, as_frame
 from downslope.tables.encoding.typed import Typed
+from downslope.tables.encoding.widening import widened
 
 
 def with_filled(columns: Columns, X: Any) -> Columns:
@@ -26,7 +27,7 @@ def with_filled(columns: Columns, X: Any) -> Columns:
 
 def grown(model: Model, columns: Columns, table: Typed) -> Model:
     """Return the model with inputs for all that a table has."""
-    encoder, earlier = model.encoder.widened(table)
+    encoder, earlier = widened(model.encoder, table)
     members = model.members
     if not np.array_equal(earlier, np.arange(model.encoder.width)):
         members = [member.widened(earlier) for member in members]

@@ -8,6 +8,8 @@ from scipy import sparse
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 
+from downslope.tables.cells.series import are_whole
+
 
 def checked_labels(y: Any) -> np.ndarray:
     """Return a vector of labels of any type, or a matrix of zeros and ones with a column for each label."""
@@ -20,12 +22,12 @@ def checked_labels(y: Any) -> np.ndarray:
                 "For several targets of many classes, use sklearn.multioutput.MultiOutputClassifier."
             )
         return y
-    y = column_or_1d(y, warn=True)
+    y = y if y.ndim == 1 and y.dtype.kind != "c" else column_or_1d(y, warn=True)
     if y.dtype.kind in "OM" and (gaps := pd.isna(y)).any():
         raise ValueError(f"Input y contains NaN: {gaps.sum():,} rows have no label. Leave them out.")
     if y.dtype == object and pd.api.types.infer_dtype(y) in ("boolean", "integer", "floating"):
         y = np.array(y.tolist())
-    if y.dtype.kind in "fc":
+    if y.dtype.kind == "f" and not (np.isfinite(y).all() and are_whole(y)):
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
     return y
@@ -33,7 +35,10 @@ def checked_labels(y: Any) -> np.ndarray:
 
 def checked_values(y: Any) -> np.ndarray:
     """Return a vector of finite numbers, or a matrix with a column for each output."""
-    y = check_array(_array(y), dtype=np.float64, ensure_2d=False, input_name="y")
+    y = _array(y)
+    if y.ndim == 1 and len(y) and y.dtype.kind in "iuf" and np.isfinite(y).all():
+        return y.astype(np.float64)  # scikit-learn's check takes longer than learning a small batch does
+    y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
     return column_or_1d(y, warn=True) if y.ndim == 2 and y.shape[1] == 1 else y
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from downslope.tables import Column, Schema
+from downslope.tables.cells.labels import Labels
 from downslope.tables.cells.series import EXACT
 from downslope.tables.guesses import Origin, Spelling
-from downslope.tables.schema.column import Labels
 
 
 def read_lone_row(schema: Schema, frame: pd.DataFrame) -> list[np.ndarray | Labels] | None:
@@ -37,7 +37,7 @@ def _read_cell(column: Column, cell: object, spelling: Spelling) -> np.ndarray |
     if column.kind == "date":
         return np.array([cell.asm8], "datetime64[us]") if isinstance(cell, pd.Timestamp) else None
     if isinstance(cell, float) and math.isnan(cell):
-        return (np.array([-1]), []) if column.kind == "category" else np.array([cell])
+        return Labels(np.array([-1]), []) if column.kind == "category" else np.array([cell])
     if column.kind != "category" and isinstance(cell, int | float) and abs(cell) < EXACT:
         return np.array([np.nan if cell in column.stand_ins else cell], np.float64)
     return None

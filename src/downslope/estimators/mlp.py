@@ -10,14 +10,12 @@ from sklearn.utils.metaestimators import available_if
 
 from downslope.estimators.base import MLP
 from downslope.estimators.ensemble.rows import Rows
-from downslope.estimators.ensemble.threads import workers_for
 from downslope.estimators.inputs import checked_labels, checked_values
 from downslope.estimators.model import Model
 from downslope.estimators.model_file import read_model
 from downslope.estimators.parameters import SWITCH, either, instance, one_of
 from downslope.settings import Factor, require
 from downslope.storage import StrPath
-from downslope.tables.encoding.typed import Typed
 from downslope.tables.task.targets import Classes, Target
 from downslope.tables.task.values import Amounts, Values, without_wild_values
 
@@ -83,7 +81,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
         if self.preprocessing == "none":
             return super()._learn_encoding(model, rows)
         assert isinstance(model.target, Values) and model.extents
-        model.target = model.target.following(Typed.of(rows.X), rows.y)
+        model.target = model.target.following(rows.X, rows.y)
         super()._learn_encoding(model, rows)
         return model.encoder.hold_within(*model.target.trend.ranges(model.extents))
 
@@ -97,7 +95,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
         About `coverage` of the rows that are like the training rows fall within theirs.
         """
         require(Factor, coverage=coverage)
-        low, high = self._model.intervals(self._table(X), coverage, workers_for(self.n_jobs))
+        low, high = self._model.intervals(self._table(X), coverage, self._workers())
         return (low[:, 0], high[:, 0]) if low.shape[1] == 1 else (low, high)
 
     @available_if(_is_stochastic)
@@ -148,7 +146,7 @@ class MLPClassifier(ClassifierMixin, MLP):
         if classes is None and not hasattr(self, "model_"):
             raise ValueError("classes must be passed on the first call to partial_fit.")
         target = None
-        if classes is not None:
+        if classes is not None and not (hasattr(self, "model_") and np.array_equal(classes, self.classes_)):
             y = checked_labels(y)
             target = Classes.learn(y if y.ndim == 2 else checked_labels(classes))
             if hasattr(self, "model_") and not np.array_equal(target.classes, self.classes_):
@@ -157,7 +155,7 @@ class MLPClassifier(ClassifierMixin, MLP):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return each row's probability of each of `classes_`."""
-        return self._model.predictions(self._table(X), workers_for(self.n_jobs))
+        return self._model.predictions(self._table(X), self._workers())
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of `predict_proba`."""

@@ -11,14 +11,14 @@ import numpy as np
 from downslope.estimators.columns import Columns
 from downslope.estimators.ensemble.member import Member
 from downslope.estimators.ensemble.shortcut import Shortcut, Voter, has_shortcut
-from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.estimators.ensemble.trees import Trees
 from downslope.estimators.review.intervals import Spread
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.extents import Extents
 from downslope.tables.encoding.typed import Typed
-from downslope.tables.task.targets import Target
+from downslope.tables.task.targets import Classes, Target
 from downslope.tables.task.values import Values
+from downslope.tables.threads import map_on_threads
 
 _CHUNK_VALUES, _SHORTCUT_ROWS = 2**18, 4096
 _FOLDS_PER_SHARE = 1.15
@@ -89,11 +89,17 @@ class Model:
             "It needs refitting with early_stopping=True on more rows, or with X_val and y_val."
         )
 
+    def decisions(self, table: Typed, workers: int) -> np.ndarray:
+        """Return labels, or values in the target's units."""
+        if self._is_plain and isinstance(self.target, Classes):
+            return self._of_plain_network(self.target.likeliest, table, workers)
+        return self.target.decode(self.predictions(table, workers), self.target.trend.effects(table))
+
     def predictions(self, table: Typed, workers: int) -> np.ndarray:
         """Return probabilities or encoded values."""
+        if self._is_plain:
+            return self._of_plain_network(self._weighed, table, workers)
         folds = self.voting_folds()
-        if self.encoder.numbers == "none" and len(self.members) == 1:
-            return self._of_plain_network(table, workers)
         if not has_shortcut(self.encoder):
             return self.by_chunks(lambda rows: self.predictions_of(folds, self.encoder.transform(rows)), table, workers)
         voters = _voters(folds)
@@ -135,15 +141,17 @@ class Model:
         chunks = [slice(start, start + step) for start in range(0, table.shape[0], step)]
         return np.concatenate(map_on_threads(lambda rows: job(table.take(rows)), chunks, workers))
 
-    def _of_plain_network(self, table: Typed, workers: int) -> np.ndarray:
+    @property
+    def _is_plain(self) -> bool:
+        return self.encoder.numbers == "none" and len(self.members) == 1
+
+    def _of_plain_network(self, finish: Callable[[np.ndarray], np.ndarray], table: Typed, workers: int) -> np.ndarray:
         """With little to encode and nothing to blend, the network's own threads share out the rows soonest."""
-        [member] = self.members
+        [member], step = self.members, max(4 * _CHUNK_VALUES // self.encoder.width, 256)
+        return self.by_chunks(lambda rows: finish(member.logits(self.encoder.transform(rows), workers)), table, 1, step)
 
-        def predict(rows: Typed) -> np.ndarray:
-            logits = member.logits(self.encoder.transform(rows), workers)
-            return self.target.predictions(member.weight * logits.astype(np.float64))
-
-        return self.by_chunks(predict, table, 1, max(4 * _CHUNK_VALUES // self.encoder.width, 256))
+    def _weighed(self, logits: np.ndarray) -> np.ndarray:
+        return self.target.predictions(self.members[0].weight * logits.astype(np.float64))
 
     def _blend(self, folds: list[list[Voter]], logits: np.ndarray) -> np.ndarray:
         """Combine the outputs of the folds' `_voters`.

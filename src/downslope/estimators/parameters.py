@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cache
 from typing import Annotated, Any, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator
 
 from downslope.estimators.ensemble.recipes import ADAMW, Recipe, folds_for, fraction_for, recipes_for
+from downslope.kernels.runtime.threads import allowance
 from downslope.network.passes.activations import ACTIVATIONS
 from downslope.rules import Rule, named
 from downslope.rules.scheduling import SCHEDULES
@@ -15,6 +18,8 @@ from downslope.settings import Check, Count, Fraction, NonNegative, Positive, re
 
 _LBFGS_ITERATIONS = 200
 _STREAMING_RULE = ADAMW.replace(lr=3e-3, weight_decay=0.1)
+
+_named = cache(named)  # for each batch of a stream
 
 
 def one_of(*words: str) -> Check:
@@ -97,10 +102,13 @@ class Parameters(BaseEstimator):
             self.solver = (self._rule() or ADAMW).replace(**settings)
         return self
 
+    def _workers(self) -> int:
+        return allowance() if self.n_jobs is None else effective_n_jobs(self.n_jobs)
+
     def _rule(self) -> Rule | None:
         if isinstance(self.solver, Rule):
             return self.solver
-        return None if self.solver in ("auto", "lbfgs") else named(self.solver)
+        return None if self.solver in ("auto", "lbfgs") else _named(self.solver)
 
     def _hidden(self) -> tuple[int, ...] | None:
         if isinstance(self.hidden_layer_sizes, str):

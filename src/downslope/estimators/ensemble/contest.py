@@ -7,8 +7,8 @@ import numpy as np
 from downslope.estimators.ensemble.recipes import trial_for
 from downslope.estimators.ensemble.rows import Division, given_weights
 from downslope.estimators.ensemble.solvers import Oversight, starting_network, train_by_rule
-from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.tables.task.values import Values
+from downslope.tables.threads import map_on_threads
 
 _MOST_FOLDS = 2
 _MOST_ROWS = 10_000

@@ -14,6 +14,7 @@ from downslope.tables.task.targets import Target
 
 ADAMW = AdamW(lr=1e-2, betas=(0.9, 0.95), weight_decay=1.0)
 MUON = Muon(lr=2e-2, weight_decay=0.2, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw")
+_LINEAR_RULE = ADAMW.replace(lr=0.03, weight_decay=0.3)
 
 # With more inputs than this, the first layer takes nearly all the time and memory.
 _WIDE = 2000
@@ -65,8 +66,7 @@ def recipes_for(
     "main" is wider for more rows, and takes most of the time. "linear" is hard to beat on small and noisy tables.
     A `rule` is for both, and `hidden` for the first.
     """
-    linear_rule = rule or ADAMW.replace(lr=0.03, weight_decay=0.3)
-    linear = Recipe((), linear_rule, _epochs(14, rows), _batch_size(rows, 1.5), focus=0.25, ramps=0.3)
+    linear = Recipe((), rule or _LINEAR_RULE, _epochs(14, rows), _batch_size(rows, 1.5), focus=0.25, ramps=0.3)
     if inputs > _WIDE:
         hidden = (64 if inputs < 10 * _WIDE else 32,) if hidden is None else hidden
         rule = rule or ADAMW.replace(weight_decay=0.1)

@@ -26,7 +26,7 @@ class Rows(NamedTuple):
 
     def take(self, chosen: np.ndarray) -> "Rows":
         """Return the rows with these numbers."""
-        X = self.X.take(chosen) if isinstance(self.X, pd.DataFrame) else self.X[chosen]
+        X = self.X.take(chosen) if isinstance(self.X, Typed) else self.X[chosen]
         return self.targets(chosen)._replace(X=X)
 
     def targets(self, chosen: np.ndarray) -> "Rows":
@@ -98,7 +98,7 @@ class Division:
 
 def examples(rows: Rows, inputs: Any, target: Target) -> Rows:
     """Return a table's rows as networks learn from them, given their encoded inputs."""
-    effects = target.trend.effects(Typed.of(rows.X)) if target.trend.lines else None
+    effects = target.trend.effects(rows.X)
     return Rows(inputs, target.encode(rows.y, effects), rows.weight, effects).weighted(target.exposure(effects))
 
 
@@ -116,12 +116,12 @@ def hold_out(y: np.ndarray, folds: int, fraction: float, groups: Any, seed: int)
     return deal(y if classify else y[:, 0], classify, groups, fraction, folds, np.random.default_rng(seed))
 
 
-def copies(X: Any) -> np.ndarray:
+def copies(table: Typed) -> np.ndarray:
     """Number the rows so that copies of one record share a number, and can be held out together.
 
     Where the same few inputs come again and again, new rows will repeat them too, so each row counts as its own.
     """
-    numbers = related_rows(X)
+    numbers = related_rows(table.comparable())
     return numbers if numbers.max() >= max(FEWEST_TO_HOLD_OUT, len(numbers) / 6) else np.arange(len(numbers))
 
 

@@ -134,7 +134,7 @@ def _with_schedule(recipe: Recipe, steps: int) -> Rule:
     assert isinstance(rule, Rule)
     if callable(recipe.schedule):
         return rule.replace(lr=recipe.schedule)
-    if recipe.schedule == "adaptive":
+    if recipe.schedule in ("adaptive", "constant"):
         return rule
     lr = scheduled(rule, steps, recipe.schedule).lr
     return rule.replace(lr=repeating(lr, steps)) if callable(lr) and lr is not rule.lr else rule

@@ -15,10 +15,10 @@ from downslope.estimators.ensemble.relevance import emphasis, relevance
 from downslope.estimators.ensemble.rows import Division, Fold, Rows
 from downslope.estimators.ensemble.shortcut import Voter
 from downslope.estimators.ensemble.solvers import Oversight, starting_network
-from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.estimators.ensemble.trees import Nursery, Trees
 from downslope.estimators.model import Model
 from downslope.network import History
+from downslope.tables.threads import map_on_threads
 
 
 @dataclass

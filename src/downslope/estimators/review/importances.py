@@ -8,8 +8,8 @@ from scipy import sparse
 
 from downslope.estimators.ensemble.rows import Rows
 from downslope.estimators.ensemble.shortcut import Voter
-from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.estimators.model import Model
+from downslope.tables.threads import map_on_threads
 
 # Every column's trial runs the networks again, so a wide table has fewer rows in each, and then fewer trials.
 _MOST_COLUMNS = 200

@@ -15,9 +15,9 @@ from scipy import sparse
 from downslope.estimators.ensemble.recipes import spread_for
 from downslope.estimators.ensemble.rows import Division, Rows
 from downslope.estimators.ensemble.solvers import Oversight, train_by_rule
-from downslope.estimators.ensemble.threads import map_on_threads
 from downslope.network import Network
 from downslope.tables.encoding.numbers import Numbers
+from downslope.tables.threads import map_on_threads
 
 _PARTS = 4
 _FEWEST_ROWS, _MOST_ROWS = 8, 20_000

@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,13 @@ import pyarrow as pa
 
 from downslope.notes import Fix
 from downslope.tables.cells.dates import Dates
-from downslope.tables.cells.kinds import examine, is_in, without
+from downslope.tables.cells.kinds import examine
 from downslope.tables.cells.labels import GAPS, GAPS_AMONG_NUMBERS, GAPS_OR_LABELS, is_label, usual_spellings
 from downslope.tables.cells.numbers import Numerals, numbers_among
-from downslope.tables.cells.series import TEXT, as_mask, kind_of, plain, text_cells, whole_if_possible
+from downslope.tables.cells.series import TEXT, kind_of, plain, text_cells, whole_if_possible
+from downslope.tables.cells.text import as_mask, is_in, may_have_digits, without
 from downslope.tables.guesses import MARKS, ORDERS, Log, Origin, Spelling
+from downslope.tables.threads import map_on_threads, readers_for
 from downslope.tables.wording import counted, listed, shorten
 
 _CONVENTIONS: dict[str | None, tuple[str, str]] = {
@@ -38,7 +38,7 @@ def typed(frame: pd.DataFrame, log: Log, declared: Collection[Hashable] = ()) ->
         overruled = asked not in (None, found)
         if overruled if name in declared else found == "text":
             origin.spellings[str(name)] = Spelling(asked, lost=origin.spelling(name).lost)
-            text.append(series.rename(name))
+            text.append(series)
     columns |= Typist(origin, log).type_columns(text)
     if missing := numbers_among(origin.missing):
         columns |= {name: c.mask(c.isin(missing)) for name, c in columns.items() if kind_of(c) == "number"}
@@ -49,12 +49,15 @@ def typed(frame: pd.DataFrame, log: Log, declared: Collection[Hashable] = ()) ->
 
 def note_strays(series: pd.Series, kind: str, cells: pa.Array, values: np.ndarray, log: Log) -> None:
     """Report the cells that held something, but gave no value."""
-    bad = np.flatnonzero(pd.isna(values) & as_mask(cells.is_valid()))
+    unread = pd.isna(values)
+    if np.count_nonzero(unread) <= cells.null_count:
+        return
+    bad = np.flatnonzero(unread & as_mask(cells.is_valid()))
     shown = ", ".join(f"{shorten(cells[i].as_py())!r} in row {series.index[i]}" for i in bad[:3].tolist())
     text = f"The column {series.name!r} is read as {kind}s, but has {counted(len(bad), 'stray cell')}: {shown}."
     if len(bad) >= max(10, len(cells) / 2):
         log.note("unreadable", f"{text} Check that it is the right column.", series.name)
-    elif len(bad):
+    else:
         log.note("stray", f"{text} Such cells are taken as missing.", series.name)
 
 
@@ -64,15 +67,27 @@ class _Text:
     def __init__(self, series: pd.Series, spelling: Spelling, gaps: set[str]) -> None:
         self.series, self.name, self.spelling = series, series.name, spelling
         self.written = text_cells(series)
-        self.cells = without(self.written, gaps)
-        self.gaps = self.written.filter(self.cells.is_null()).drop_null()
         self.values: Any = None
-        if spelling.kind is None:
-            self.values = examine(self.cells, nones=is_in(self.gaps, gaps & {"None", "none", "NONE"}).sum())
-        elif spelling.kind != "category":
-            self.values = Dates(self.cells) if spelling.kind == "date" else Numerals(self.cells, spelling.unit)
-            if spelling.convention == "ymd" or (spelling.convention and not self.values.firm):
-                self.values.convention = None  # what a model learned stands
+        if spelling.kind != "category" and (spelling.kind or may_have_digits(self.written)):
+            self.cells = without(self.written, gaps)
+            self.values = self._as_told() if spelling.kind else self._as_found(gaps)
+        if self.values is None:
+            self.encoded = self.written.dictionary_encode()
+
+    def _as_told(self) -> Numerals | Dates:
+        kind, learned = self.spelling.kind, self.spelling.convention
+        values = Dates(self.cells) if kind == "date" else Numerals(self.cells, self.spelling.unit)
+        if learned == "ymd" or (learned and not values.firm):
+            values.convention = None  # what a model learned stands
+        return values
+
+    def _as_found(self, gaps: set[str]) -> Numerals | Dates | None:
+        nones = is_in(self.gap_cells(), gaps & {"None", "none", "NONE"}).sum() if self.cells.null_count else 0
+        return examine(self.cells, nones)
+
+    def gap_cells(self) -> pa.Array:
+        """Return the words that were taken for gaps, one for each such cell."""
+        return self.written.filter(self.cells.is_null()).drop_null()
 
     def remember(self, lost: np.ndarray) -> None:
         positions = np.flatnonzero(lost)[:_MOST_LOST].tolist()
@@ -89,9 +104,9 @@ class Typist:
 
     def type_columns(self, columns: Sequence[pd.Series]) -> dict[Hashable, pd.Series]:
         """Return each column as numbers, dates or labels."""
-        spellings = [self._origin.spellings[str(series.name)] for series in columns]
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow releases the GIL
-            texts = list(pool.map(partial(_Text, gaps=self._gaps(GAPS_AMONG_NUMBERS)), columns, spellings))
+        gaps, workers = self._gaps(GAPS_AMONG_NUMBERS), readers_for(sum(map(len, columns)))
+        spellings = self._origin.spellings
+        texts = map_on_threads(lambda series: _Text(series, spellings[str(series.name)], gaps), columns, workers)
         valued = [text for text in texts if text.values]
         pairs = {(text.spelling.convention, text.values.convention) for text in valued}
         self._learned, self._shown = {learned for learned, _ in pairs}, {shown for _, shown in pairs}
@@ -141,10 +156,10 @@ class Typist:
         result = self._dates(text, learned) if dated else self._numbers(text)
         note_strays(text.series, "date" if dated else "number", text.cells, result, self._log)
         if (gaps := pd.isna(result)).any():
-            words = set(text.gaps.unique().to_pylist())
+            words = set(text.gap_cells().unique().to_pylist())
             self._gap_words |= words
             self._log_gaps(name, words)
-            text.remember(gaps & ~is_in(text.written.fill_null(""), GAPS))
+            text.remember(gaps & ~is_in(text.written, GAPS) & as_mask(text.written.is_valid()))
         return result
 
     def _dates(self, text: _Text, learned: str | None) -> np.ndarray:
@@ -170,7 +185,7 @@ class Typist:
         return whole_if_possible(numerals.read(spelling.convention, spelling.percent))
 
     def _labels(self, text: _Text) -> Any:
-        name, encoded, gaps = text.name, text.written.dictionary_encode(), self._gaps(GAPS | GAPS_OR_LABELS)
+        name, encoded, gaps = text.name, text.encoded, self._gaps(GAPS | GAPS_OR_LABELS)
         if len(encoded.dictionary) > max(1000, len(encoded) // 2):  # ids and free text have no usual spelling
             return pd.array(without(text.written, gaps), TEXT)
         labels = encoded.dictionary.to_pylist()
@@ -191,7 +206,8 @@ class Typist:
             merged = f"Merged {counted(len(respelled), 'spelling')} in {name!r}, such as {label!r} into {usual!r}."
             self._log.note("merged", merged, name, fix=Fix("To keep them apart", "kinds", {name: "category"}))
         tidy = [respelled.get(label, label) if label in kept else None for label in labels]
-        return pd.array(pa.array(tidy, text.written.type).take(encoded.indices), TEXT)
+        cells = text.written if tidy == labels else pa.array(tidy, text.written.type).take(encoded.indices)
+        return pd.array(cells, TEXT)
 
     def _log_gaps(self, name: Hashable, words: set[str]) -> None:
         for word in sorted(words - {""}):

@@ -5,7 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from downslope.tables.cells.series import TEXT, as_mask
+from downslope.tables.cells.series import TEXT
+from downslope.tables.cells.text import as_mask
 
 _MONTH = "(?:JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)[A-Z]*"
 _AND = r"(?:/|-|\. ?|年|月)"

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +10,11 @@ import pyarrow.compute as pc
 from downslope.tables.cells.dates import Dates
 from downslope.tables.cells.labels import is_as_common
 from downslope.tables.cells.numbers import Numerals
-from downslope.tables.cells.series import as_mask, matches
+from downslope.tables.cells.text import as_mask, count_of, matches
 
 _SAMPLE = 300
+_FEW_CELLS = 1000  # reading all of these costs less than trying a sample first
 _FEW_LEVELS = 50
-
-
-def is_in(cells: pa.Array, words: Collection[str]) -> np.ndarray:
-    """Return which cells are among `words`."""
-    return as_mask(pc.is_in(cells, pa.array(list(words), cells.type)))
-
-
-def without(cells: pa.Array, words: Collection[str]) -> pa.Array:
-    """Return the cells with `words` made null."""
-    gaps = is_in(cells, words)
-    return pc.if_else(gaps, None, cells) if gaps.any() else cells
 
 
 def examine(cells: pa.Array, nones: int) -> Numerals | Dates | None:
@@ -34,22 +23,27 @@ def examine(cells: pa.Array, nones: int) -> Numerals | Dates | None:
     Gaps must be null, and `nones` counts those that were written "None".
     """
     present = cells.drop_null()
-    sample = present.take(np.arange(0, len(present), 1 + len(present) // _SAMPLE))
-    if not matches(sample, r"\p{Nd}").any() or _are_codes(present) or _are_levels(present, nones):
+    if _are_codes(present) or _are_levels(present, nones):
         return None
+    sample = present.take(np.arange(0, len(present), 1 + len(present) // _SAMPLE))
     best: Numerals | Dates | None = None
     for reader in (Numerals, Dates):
         found = 0 if best is None else best.valid.sum()
-        if found < len(present) and reader(sample).valid.mean() > 0.4:
+        is_cheap = reader is Numerals and len(present) <= _FEW_CELLS
+        if found < len(present) and (is_cheap or _mostly_fit(sample, reader)):
             examined = reader(cells)
             best = examined if examined.valid.sum() > found else best
     return best if best and _few_strays(cells, best.valid) else None
 
 
+def _mostly_fit(sample: pa.Array, reader: type[Numerals | Dates]) -> bool:
+    return bool(matches(sample, r"\p{Nd}").any() and reader(sample).valid.mean() > 0.4)
+
+
 def _are_codes(cells: pa.Array) -> bool:
     """Whether digits would lose something as numbers: zeros in front, or digits past the fifteenth."""
     head = cells[:1000]
-    if not matches(head, r"^\d+$").all():
+    if not (len(head) and as_mask(pc.ascii_is_decimal(head)).all()):
         return False
     shortest, longest = (length.as_py() for length in pc.min_max(pc.binary_length(cells)).values())
     padded = matches(cells if shortest == longest else head, r"^0\d").mean()
@@ -60,8 +54,11 @@ def _are_levels(cells: pa.Array, nones: int) -> bool:
     """Whether a few numbers are labels: "None" is as common as they are, or 1.1 and 1.10 both recur."""
     if len(cells[:1000].unique()) > _FEW_LEVELS:
         return False
+    if not (nones or count_of(cells, ".")):
+        return False
     counts = Counter({item["values"]: item["counts"] for item in cells.value_counts()[:1000].to_pylist()})
-    twins = sum(min(count, counts[f"{cell}0"]) > 1 for cell, count in counts.items() if re.fullmatch(r"\d+\.\d+", cell))
+    recurring = [cell for cell, count in counts.items() if count > 1 and re.fullmatch(r"\d+\.\d+", cell)]
+    twins = sum(counts[f"{cell}0"] > 1 for cell in recurring)
     # Where many numbers have two spellings, two writers had their own habits.
     return 0 < twins <= max(2, len(counts) / 5) or is_as_common(nones, counts.values())
 

@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 
 def _spellings(*words: str) -> frozenset[str]:
@@ -16,6 +19,28 @@ GAPS_AMONG_NUMBERS = GAPS | GAPS_OR_LABELS | _NOT_NUMBERS
 
 BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "1"], 1.0) | dict.fromkeys(["false", "no", "f", "n", "0"], 0.0)
 _BOOLEAN_PAIRS = [{"true", "false"}, {"yes", "no"}, {"t", "f"}, {"y", "n"}]
+
+
+class Labels(NamedTuple):
+    """A column of categories: each row's place among the names, or -1 for a gap."""
+
+    codes: np.ndarray
+    names: Sequence[str]
+
+    def counts(self) -> dict[str | None, int]:
+        """Return the number of rows at each level that has any, commonest first. None stands for a gap."""
+        levels = [None, *self.names]
+        counts = np.bincount(self.codes.astype(np.intp) + 1, minlength=len(levels))
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        return {levels[place]: int(counts[place]) for place in order}
+
+    def take(self, rows: slice | np.ndarray) -> "Labels":
+        """Return some of the rows, with no more names than rows, since each name costs a look-up later."""
+        codes = self.codes[rows]
+        if len(self.names) <= len(codes):
+            return Labels(codes, self.names)
+        used, places = np.unique(np.append(-1, codes), return_inverse=True)
+        return Labels(places[1:] - 1, [self.names[code] for code in used[1:]])
 
 
 def label_key(label: str, cased: bool = False) -> str:

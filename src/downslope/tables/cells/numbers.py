@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from downslope.tables.cells.series import as_mask, matches
+from downslope.tables.cells.text import as_mask, byte_from_end, count_of, matches, with_sign_replaced
 
 _OTHER = {".": ",", ",": "."}
 _WITH_POINT = r"^[+-]?((\d+|[1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?|\.\d+)([eE][+-]?\d+)?$"
@@ -69,7 +69,7 @@ class Numerals:
         """Return the numbers, with NaN for every other cell. `percent` is what 1% is read as."""
         values = np.where(self.valid, self._values, np.nan)
         if self.ambiguous:
-            thousands = self._either & _contain(self._cells, _OTHER[mark or "."])
+            thousands = self._either & _third_place_follows(self._cells, _OTHER[mark or "."])
             values[thousands] = np.round(values[thousands] * 1000)
         if percent != 1 and self._percents.any() and not are_points(values[~self._percents]):
             values[self._percents] = np.round(values[self._percents] * percent, 15)
@@ -105,17 +105,18 @@ def _parse_plain(cells: pa.Array) -> _Parsed | None:
     """Parse a column whose cells are all digits with at most one mark, which is several times quicker."""
     for mark in _OTHER:
         try:
-            for part in (cells[:100], cells):  # a failing cast does not stop early
-                values = _to_floats(part, mark)
+            if len(cells) > 1000:
+                _to_floats(cells[:100], mark)  # a failing cast does not stop early
+            values = _to_floats(cells, mark)
         except pa.ArrowInvalid:
             continue
-        if mark == "," and _contain(cells, ".").any():
+        if mark == "," and count_of(cells, "."):
             return None
-        marked = _contain(cells, mark)
-        either = marked & (np.abs(values) >= 1) & (np.abs(values) < 1000)
-        either &= as_mask(pc.equal(pc.binary_slice(cells.cast(pa.large_binary()), -4, -3), mark.encode()))
-        either[either] = matches(cells.filter(either), _EITHER)
-        return _Parsed(values, either, {mark: marked.sum() - either.sum(), _OTHER[mark]: 0})
+        marks = count_of(cells, mark)
+        either = _third_place_follows(cells, mark) if marks else np.zeros(len(cells), bool)
+        if either.any():
+            either[either] = matches(cells.filter(either), _EITHER)
+        return _Parsed(values, either, {mark: marks - np.count_nonzero(either), _OTHER[mark]: 0})
     return None
 
 
@@ -129,7 +130,7 @@ def _parse_grouped(cells: pa.Array) -> _Parsed:
 
 
 def _to_floats(cells: pa.Array, mark: str) -> np.ndarray:
-    cells = cells if mark == "." else pc.replace_substring(cells, mark, ".")
+    cells = cells if mark == "." else with_sign_replaced(cells, mark, ".")
     return cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
@@ -149,6 +150,11 @@ def reread(values: np.ndarray, all_marked: bool, as_thousands: bool) -> np.ndarr
     if as_thousands:
         return np.where(np.abs(values) >= 1000, values / 1000, values)
     return np.where(all_marked | (values % 1 != 0), np.round(values * 1000), values)
+
+
+def _third_place_follows(cells: pa.Array, mark: str) -> np.ndarray:
+    """Return which cells end in the mark and three more signs."""
+    return byte_from_end(cells, 4) == ord(mark)
 
 
 def _contain(cells: pa.Array, mark: str) -> np.ndarray:

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from downslope.tables.cells.text import trimmed
 
 TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 EXACT = 2**53  # float64 holds every whole number below this
@@ -28,7 +29,8 @@ def kind_of(series: pd.Series) -> str:
 def plain(series: pd.Series) -> pd.Series:
     """Give numbers, booleans and durations their own dtype, where they are held as objects or by Arrow."""
     if isinstance(series.dtype, pd.ArrowDtype):
-        series = as_frame(pa.table([pa.array(series)], ["cells"]))["cells"].set_axis(series.index)
+        converted = as_frame(pa.table([pa.array(series)], ["cells"]))["cells"]
+        series = converted.set_axis(series.index).rename(series.name)
     if series.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: the column {series.name!r} holds complex numbers.")
     held = pd.api.types.infer_dtype(series) if series.dtype == object else None
@@ -47,8 +49,14 @@ def floats(series: pd.Series) -> np.ndarray:
 
 
 def whole_if_possible(values: Any) -> Any:
-    whole = (np.abs(values) < EXACT) & (values == np.trunc(values))
-    return values.astype(np.int64) if whole.all() else values
+    """Return float64 numbers as int64, if that loses nothing."""
+    whole = are_whole(np.asarray(values)) and np.abs(values).max() < EXACT
+    return values.astype(np.int64) if whole else values
+
+
+def are_whole(values: np.ndarray) -> bool:
+    """Whether there are numbers, and none is NaN or has a fraction. The first few usually settle it."""
+    return len(values) > 0 and all((part == np.trunc(part)).all() for part in (values[:100], values))
 
 
 def as_text(series: pd.Series) -> pd.Series:
@@ -70,8 +78,8 @@ def cell_text(cell: object) -> str:
 
 def text_cells(series: pd.Series) -> pa.Array:
     """Return any column as trimmed text, with nulls for its gaps."""
-    cells = pa.array(as_text(series))
-    return pc.utf8_trim_whitespace(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells)
+    cells = pa.array((series if series.dtype == TEXT else as_text(series)).array)
+    return trimmed(cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells)
 
 
 def factorize(series: pd.Series) -> tuple[np.ndarray, list[str]]:
@@ -79,11 +87,3 @@ def factorize(series: pd.Series) -> tuple[np.ndarray, list[str]]:
     codes, labels = (as_text(series) if series.dtype == object else series).array.factorize()
     text = labels if labels.dtype == TEXT else as_text(pd.Series(np.asarray(labels)))
     return codes, [label.strip() for label in text.tolist()]
-
-
-def matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return as_mask(pc.match_substring_regex(cells, pattern))
-
-
-def as_mask(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)

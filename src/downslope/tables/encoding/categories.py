@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from downslope.tables.encoding.typed import Labels
+from downslope.tables.cells.labels import Labels
 
 MOST_LEVELS = 64
 # A level's mean is pulled towards that of all rows, as if by this many more rows.
@@ -51,6 +51,11 @@ class Categories:
             return cls(common, shares, _no_averages(len(common)))
         every = cls(list(counts), shares, _no_averages(len(counts)))
         return replace(every, averages=every._means(every.places(column), targets))
+
+    @classmethod
+    def empty(cls) -> Self:
+        """Return the encoding of a column that has had no values yet."""
+        return cls([], np.empty(0, np.float32), _no_averages(0))
 
     def widened(self, column: Labels) -> Self:
         """Return an encoding in which new levels have inputs too, after the others, while there is room."""

@@ -1,29 +1,24 @@
 """From a typed frame, an array or a sparse matrix to the float32 matrix that a network reads."""
 
-from copy import copy
 from dataclasses import asdict
 from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
 
-from downslope.tables.encoding.categories import MOST_LEVELS, Categories
+from downslope.tables.encoding.budget import bins_for, check_encoded_size, levels_for
+from downslope.tables.encoding.categories import Categories
 from downslope.tables.encoding.numbers import Numbers
 from downslope.tables.encoding.typed import DATE_PARTS, Typed, date_parts
-
-MAX_ENCODED_VALUES = 2**32
+from downslope.tables.threads import map_on_threads
 
 Treatment = Literal["bins", "scale", "none"]
 Places = dict[int, np.ndarray]
 
-_MOST_BINS = 32
-_MOST_RAMPS = 400
 _MOST_AVERAGES = 8
 _FEWEST_TO_CROSS_FIT = 10
-# Past this many values (512 MiB) in all, columns get fewer bins and levels.
-_COMFORTABLE_VALUES = 2**27
 _SAMPLE_ROWS = 50_000
-_CHUNK_VALUES = 2**17
+_CHUNK_VALUES = 2**18
 # A sparse matrix up to this wide is encoded as the same numbers in an array would be.
 _NARROW = 100
 _SPARSE_BOUND = 3.0
@@ -43,13 +38,14 @@ class Encoder:
         dense: Encodes the table's numbers: its own, the parts of its dates, and last its categories' averages.
             None for a wide sparse matrix.
         categories: By position. Their inputs follow those of `dense`.
+        dates: The positions of the dates.
     """
 
     def __init__(self, numbers: Treatment = "bins") -> None:
         self.numbers = numbers
         self.dense: Numbers | None = None
         self.categories: dict[int, Categories] = {}
-        self._dates: list[int] = []
+        self.dates: list[int] = []
         self._sparse_scale: np.ndarray | None = None
 
     def fit(self, X: Any, y: np.ndarray | None = None) -> Self:
@@ -60,49 +56,53 @@ class Encoder:
         """
         table = Typed.of(X)
         rows, columns = table.shape
-        self.dense, self.categories, self._dates, self._sparse_scale = None, {}, table.dates, None
+        self.dense, self.categories, self._sparse_scale = None, {}, None
+        self.dates = table.dates
         if stays_sparse(table):
             from sklearn.preprocessing import MaxAbsScaler  # slow to import, and predicting has no need of it
 
             unscaled = self.numbers == "none"
             self._sparse_scale = np.ones(columns) if unscaled else MaxAbsScaler().fit(table.matrix).scale_
             return self
-        _check_size(rows, columns)
-        levels = min(MOST_LEVELS, max(2 * _room(table), 32))
+        check_encoded_size(rows, columns)
+        levels = levels_for(table.shape)
         targets = np.empty((rows, 0)) if y is None else _targets(y, _count_of_averages(y))
         self.categories = {j: Categories.learn(labels, levels, targets) for j, labels in table.categories.items()}
         sample = np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS) if rows > _SAMPLE_ROWS else slice(None)
         averages = [block[sample] for block in self.averages(self.places(table), y)]
         values = np.asarray(self.values(table.take(sample), averages), np.float64)
-        self.dense = Numbers.learn(values, self._bins(table, values), scaled=self.numbers != "none")
-        _check_size(rows, self.width)
+        self.dense = Numbers.learn(values, self.bins(table, values), scaled=self.numbers != "none")
+        check_encoded_size(rows, self.width)
         return self
 
-    def fit_transform(self, X: Any, y: np.ndarray | None = None) -> Any:
+    def fit_transform(self, X: Any, y: np.ndarray | None = None, workers: int = 1) -> Any:
         """Learn from training rows, and return their matrix."""
         table = Typed.of(X)
-        return self.fit(table, y).transform(table, y)
+        return self.fit(table, y).transform(table, y, workers)
 
-    def transform(self, X: Any, y: np.ndarray | None = None) -> Any:
+    def transform(self, X: Any, y: np.ndarray | None = None, workers: int = 1) -> Any:
         """Return the matrix for any rows. A row's numbers do not depend on the rows beside it.
 
         For the training rows themselves pass `y`, so that each row's mean targets are taken from other rows.
         """
         table = Typed.of(X)
-        if self.dense is None:
+        if (dense := self.dense) is None:
             return self._encode_sparse(table.matrix)
-        if isinstance(table.matrix, np.ndarray) and self.dense.leaves_alone(table.matrix):
+        if isinstance(table.matrix, np.ndarray) and dense.leaves_alone(table.matrix):
             return np.ascontiguousarray(table.matrix, np.float32)
         places = self.places(table)
         averages = self.averages(places, y)
         matrix = np.empty((table.shape[0], self.width), np.float32)
-        # A chunk's intermediate arrays stay in the processor's cache.
-        step = max(_CHUNK_VALUES // self.width, 16)
-        for start in range(0, len(matrix), step):
-            rows = slice(start, start + step)
+
+        def encode(rows: slice) -> None:
             values = self.values(table.take(rows), [block[rows] for block in averages])
-            levels = [category.encode(places[j][rows]) for j, category in self.categories.items()]
-            np.concatenate([self.dense.encode(values), *levels], axis=1, out=matrix[rows])
+            numbers, levels = np.hsplit(matrix[rows], [len(dense.means)])
+            dense.encode(values, out=numbers)
+            if blocks := [category.encode(places[j][rows]) for j, category in self.categories.items()]:
+                np.concatenate(blocks, axis=1, out=levels)
+
+        step = max(_CHUNK_VALUES // self.width, 16)  # a chunk's intermediate arrays stay in the processor's cache
+        map_on_threads(encode, [slice(start, start + step) for start in range(0, len(matrix), step)], workers)
         return matrix
 
     def places(self, table: Typed) -> Places:
@@ -123,7 +123,7 @@ class Encoder:
         numbers: list[np.ndarray] = []
         for j, column in enumerate(table.columns):
             if j not in self.categories:
-                numbers += date_parts(column) if j in self._dates else [column]
+                numbers += date_parts(column) if j in self.dates else [column]
         numbers += [average for block in averages for average in block.T]
         return np.array(numbers, np.float64).reshape(len(numbers), table.shape[0]).T
 
@@ -131,32 +131,18 @@ class Encoder:
         """From now on, take each column's values, or a date's place in time, as no further out than these."""
         if self.dense is not None:
             bounded = np.flatnonzero(np.isfinite(low))
-            numbers = np.searchsorted(self._number_columns()[: self._first_average()], bounded)
+            numbers = np.searchsorted(self._number_columns()[: self.first_average], bounded)
             self.dense.limits[:, numbers] = low[bounded], high[bounded]
 
-    def widened(self, X: Any) -> tuple[Self, np.ndarray]:
-        """Return an encoder with inputs for what these rows have and the earlier ones lacked.
+    def bins(self, table: Typed, values: np.ndarray) -> int:
+        """Return how many bins each of a table's `values` gets."""
+        return bins_for(table.shape, values.shape[1]) if self.numbers == "bins" else 0
 
-        That is new levels, gaps, numbers that were constant, and columns added at the end. The array gives each
-        input's position in this encoder, or -1 if it is new.
-        """
-        if self.dense is None:
-            return self, np.arange(self.width)
-        table, wider = Typed.of(X), copy(self)
-        wider._dates, wider.categories = table.dates, {}
-        level_inputs, start = [], len(self.dense.means)
-        for j, labels in table.categories.items():
-            earlier = self.categories.get(j) or Categories([], np.empty(0, np.float32), np.empty((1, 0)))
-            wider.categories[j] = earlier.widened(labels)
-            count = len(earlier.shares)
-            level_inputs += [*range(start, start + count), *[-1] * (len(wider.categories[j].shares) - count)]
-            start += count
-
-        values = np.asarray(wider.values(table, wider.averages(wider.places(table))), np.float64)
-        known = len(self.dense.center)
-        numbers = np.insert(np.arange(known), self._first_average(), np.full(values.shape[1] - known, -1))
-        wider.dense, number_inputs = self.dense.widened(values, numbers, self._bins(table, values))
-        return wider, np.array([*number_inputs, *level_inputs], np.intp)
+    @property
+    def first_average(self) -> int:
+        """Where the categories' averages start among the numbers of `dense`."""
+        assert self.dense is not None
+        return len(self.dense.center) - len(self._averaged_columns())
 
     @property
     def width(self) -> int:
@@ -195,9 +181,10 @@ class Encoder:
             scale = self._sparse_scale
             return scale is not None and scale.shape == (columns,) and bool(((scale > 0) & (scale < np.inf)).all())
         if isinstance(columns, int):
-            return not self.categories and not self._dates and len(self.dense.center) == columns
-        categories, dates = ([j for j, kind in enumerate(columns) if kind == k] for k in ("category", "date"))
-        return (list(self.categories), self._dates, self._column_count()) == (categories, dates, len(columns))
+            return not self.categories and not self.dates and len(self.dense.center) == columns
+        categories = [j for j, kind in enumerate(columns) if kind == "category"]
+        dates = [j for j, kind in enumerate(columns) if kind == "date"]
+        return (list(self.categories), self.dates, self._column_count()) == (categories, dates, len(columns))
 
     def to_dict(self) -> dict[str, Any]:
         """Return what was learned, as JSON values and arrays."""
@@ -205,7 +192,7 @@ class Encoder:
             "numbers": self.numbers,
             "dense": self.dense and asdict(self.dense),
             "categories": [{"column": j, **asdict(c)} for j, c in self.categories.items()],
-            "dates": self._dates,
+            "dates": self.dates,
             "sparse_scale": self._sparse_scale,
         }
 
@@ -217,29 +204,20 @@ class Encoder:
         encoder.categories = {
             c["column"]: Categories(c["levels"], c["shares"], c["averages"]) for c in content["categories"]
         }
-        encoder._dates, encoder._sparse_scale = content["dates"], content["sparse_scale"]
+        encoder.dates, encoder._sparse_scale = content["dates"], content["sparse_scale"]
         return encoder
 
     def _averaged_columns(self) -> list[int]:
         return [j for j, category in self.categories.items() for _ in category.averages.T]
 
-    def _first_average(self) -> int:
-        assert self.dense is not None
-        return len(self.dense.center) - len(self._averaged_columns())
-
     def _column_count(self) -> int:
-        return self._first_average() - (DATE_PARTS - 1) * len(self._dates) + len(self.categories)
+        return self.first_average - (DATE_PARTS - 1) * len(self.dates) + len(self.categories)
 
     def _number_columns(self) -> np.ndarray:
         """Return the column that each of `dense`'s numbers comes from."""
         numbers = np.ones(self._column_count(), int)
-        numbers[self._dates], numbers[list(self.categories)] = DATE_PARTS, 0
+        numbers[self.dates], numbers[list(self.categories)] = DATE_PARTS, 0
         return np.array([*np.repeat(np.arange(len(numbers)), numbers), *self._averaged_columns()], np.intp)
-
-    def _bins(self, table: Typed, values: np.ndarray) -> int:
-        affordable = min(_MOST_BINS, _MOST_RAMPS // max(values.shape[1], 1), _room(table) - 1)
-        bins = min(round(2.2 * table.shape[0] ** 0.25), affordable)
-        return bins if self.numbers == "bins" and bins >= 3 else 0
 
     def _encode_sparse(self, X: Any) -> sparse.csr_array:
         assert self._sparse_scale is not None
@@ -255,11 +233,6 @@ def stays_sparse(table: Typed) -> bool:
     return sparse.issparse(table.matrix) and table.shape[1] > _NARROW
 
 
-def _room(table: Typed) -> int:
-    """Return how many inputs each column can comfortably have."""
-    return _COMFORTABLE_VALUES // (table.shape[0] * table.shape[1])
-
-
 def _count_of_averages(y: np.ndarray) -> int:
     """The last class's share follows from the others'."""
     return _MOST_AVERAGES if y.ndim == 2 else min(y.max(), _MOST_AVERAGES)
@@ -268,11 +241,3 @@ def _count_of_averages(y: np.ndarray) -> int:
 def _targets(y: np.ndarray, most: int) -> np.ndarray:
     """Return the columns to average over a category's levels: the first outputs, or the first classes."""
     return y[:, :most] if y.ndim == 2 else y[:, None] == np.arange(most)
-
-
-def _check_size(rows: int, inputs: int) -> None:
-    if rows * inputs > MAX_ENCODED_VALUES:
-        raise ValueError(
-            f"{rows:,} rows of {inputs:,} inputs are more than the limit of {MAX_ENCODED_VALUES:,} encoded values. "
-            "Use fewer rows or columns, or a sparse matrix."
-        )

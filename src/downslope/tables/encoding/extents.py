@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from downslope.tables.encoding.typed import Labels, Typed
+from downslope.tables.cells.labels import Labels
+from downslope.tables.encoding.typed import Typed
 
 # A value is far outside training once it is this share of the training range beyond either end.
 _FAR = 0.5

@@ -1,6 +1,6 @@
 """Columns of numbers as a network likes them: scaled so that outliers cannot dominate, and spread over bins."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
 
@@ -82,50 +82,12 @@ class Numbers:
             means += numbers.encode(values[:: 1 + len(values) // 4096]).mean(axis=0)
         return numbers
 
-    def widened(self, values: np.ndarray, earlier: np.ndarray, bins: int) -> tuple["Numbers", np.ndarray]:
-        """Learn from later rows the columns that are new or have begun to vary, and flag new gaps.
-
-        `earlier` gives each column's position in this encoding, or -1. The array returned does so for each output.
-        """
-        known = np.flatnonzero(earlier >= 0)  # in their old order
-        least, most = np.fmin.reduce(values[:, known]), np.fmax.reduce(values[:, known])
-        limits = no_limits(len(earlier))
-        limits[:, known] = np.fmin(self.limits[0], least), np.fmax(self.limits[1], most)
-        kept = np.zeros(len(earlier), bool)
-        kept[known] = self.varied | ~((least < self.center) | (most > self.center))
-        flagged = known[self.gap_columns]
-        unflagged = np.setdiff1d(np.flatnonzero(np.isnan(values).any(axis=0)), flagged)
-        if kept.all() and not len(unflagged):
-            return replace(self, limits=limits), np.arange(len(self.means))
-
-        constants = np.full(len(earlier), np.nan)
-        constants[known] = np.where(self.varied, np.nan, self.center)
-        new = Numbers.learn(np.vstack([values, constants]), bins, self.squashed)
-        for name in ("center", "scale", "varied"):
-            getattr(new, name)[kept] = getattr(self, name)[earlier[kept]]
-        added = ~kept[new.ramp_columns]
-        _, ramps, flags = np.split(np.arange(len(self.means)), [len(known), len(known) + len(self.ramp_columns)])
-        new_ramps, new_flags = np.full(added.sum(), -1), np.full(len(unflagged), -1)
-        outputs = np.concatenate([np.where(kept, earlier, -1), ramps, new_ramps, flags, new_flags])
-        wider = replace(
-            new,
-            ramp_columns=np.append(known[self.ramp_columns], new.ramp_columns[added]),
-            ramp_starts=np.append(self.ramp_starts, new.ramp_starts[added]),
-            ramp_slopes=np.append(self.ramp_slopes, new.ramp_slopes[added]),
-            gap_columns=np.append(flagged, unflagged),
-            means=np.zeros(len(outputs), np.float32),
-            limits=limits,
-        )
-        new_means = wider.encode(values).mean(axis=0) if self.squashed else 0
-        wider.means[:] = np.where(outputs >= 0, self.means[outputs], new_means)
-        return wider, outputs
-
     @cached_property
     def sources(self) -> np.ndarray:
         """The column that each output comes from."""
         return np.concatenate([np.arange(len(self.center)), self.ramp_columns, self.gap_columns])
 
-    def encode(self, values: np.ndarray) -> np.ndarray:
+    def encode(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Return the float32 outputs for a matrix of values."""
         z, gaps = self.standardised(values)
         ramps = z.take(self.ramp_columns, axis=1)
@@ -133,14 +95,13 @@ class Numbers:
         ramps *= self.ramp_slopes
         ramps.clip(0, RAMP_HEIGHT, out=ramps)
         outputs = np.concatenate([self.bounded(z), ramps, gaps[:, self.gap_columns]], axis=1)
-        outputs -= self.means
-        return outputs
+        return np.subtract(outputs, self.means, out=outputs if out is None else out)
 
     def leaves_alone(self, values: np.ndarray) -> bool:
         """Whether `encode` would give these values back: nothing is scaled, and none is a gap or huge."""
         if self.squashed or len(self.gap_columns):
             return False
-        return bool(values.min(initial=0) > -_LARGEST and values.max(initial=0) < _LARGEST)
+        return values.dtype.kind != "f" or float(np.einsum("nc,nc->", values, values)) < _LARGEST**2
 
     def standardised(self, values: np.ndarray, order: Order = "C") -> tuple[np.ndarray, np.ndarray]:
         """Return scaled values, with zeros for gaps, and where those are."""
@@ -156,7 +117,7 @@ class Numbers:
 
 def no_limits(columns: int) -> np.ndarray:
     """Return the `limits` that leave every value as it is."""
-    return np.tile([[-np.inf], [np.inf]], columns)
+    return np.full((2, columns), [[-np.inf], [np.inf]])
 
 
 def _standardise(values: np.ndarray, center: np.ndarray, scale: np.ndarray, order: Order = "C") -> np.ndarray:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from downslope.tables.cells.labels import Labels
 
 DAY = 86_400
 YEAR = 365.2425 * DAY
@@ -14,28 +16,6 @@ DATE_PARTS = 4
 
 _SECOND = np.timedelta64(1, "s")
 _A_MONDAY = np.datetime64("1970-01-05")
-
-
-class Labels(NamedTuple):
-    """A column of categories: each row's place among the names, or -1 for a gap."""
-
-    codes: np.ndarray
-    names: Sequence[str]
-
-    def counts(self) -> dict[str | None, int]:
-        """Return the number of rows at each level that has any, commonest first. None stands for a gap."""
-        levels = [None, *self.names]
-        counts = np.bincount(self.codes.astype(np.intp) + 1, minlength=len(levels))
-        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        return {levels[place]: int(counts[place]) for place in order}
-
-    def take(self, rows: slice | np.ndarray) -> "Labels":
-        """Return some of the rows, with no more names than rows, since each name costs a look-up later."""
-        codes = self.codes[rows]
-        if len(self.names) <= len(codes):
-            return Labels(codes, self.names)
-        used, places = np.unique(np.append(-1, codes), return_inverse=True)
-        return Labels(places[1:] - 1, [self.names[code] for code in used[1:]])
 
 
 @dataclass(frozen=True)
@@ -72,6 +52,13 @@ class Typed:
             return _seconds(column) if _is_date(column) else column
         column = self.matrix[:, [j]].toarray()[:, 0] if sparse.issparse(self.matrix) else self.matrix[:, j]
         return column.astype(np.float64)
+
+    def comparable(self) -> Any:
+        """Return a matrix or a frame in which rows are equal only if they are equal here."""
+        if self.matrix is not None:
+            return self.matrix
+        columns = (column.codes if isinstance(column, Labels) else column for column in self.columns)
+        return pd.DataFrame(dict(enumerate(columns)), copy=False)
 
     def take(self, rows: slice | np.ndarray) -> "Typed":
         """Return some of the rows."""

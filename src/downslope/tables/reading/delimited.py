@@ -24,6 +24,7 @@ _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _MARKUP = rb'(?i)\s*(<\?xml|<!doctype|<!--|<html|<table|\[?\s*\{\s*"[^"]*"\s*:)'
 _SPACED = rb"\d[ \t]+(?!\d+:)[-\d.]"  # two numbers, rather than a date and its time
+_COMMENT = re.compile(r"#( |$)|(Source|Note)s?:")
 _NO_QUOTES = Fix("If quotes are plain text", "quote", "none")
 _SAMPLE_ROWS = 200
 _SAMPLE_BYTES = 2**21
@@ -59,10 +60,14 @@ def read_text(data: bytes, corrections: Corrections, log: Log, expected: str | N
 
 
 def _to_utf8(data: bytes, given: str | None, expected: str | None) -> tuple[bytes, str]:
-    # chardet tells legacy encodings apart by the first 16 kB, so it is not shown a long run of ASCII at the top.
-    start = int(np.argmax(np.frombuffer(data, np.uint8) > 127)) // 1024 * 1024
+    is_ascii = data.isascii()
     among: dict[str, Any] = {"include_encodings": [expected, *_UNICODE]} if expected else {}
-    encoding = given or chardet.detect(data[start:], max_bytes=len(data), **among)["encoding"]
+    # chardet tells legacy encodings apart by the first 16 kB, so it is not shown a long run of ASCII at the top.
+    start = 0 if is_ascii else int(np.argmax(np.frombuffer(data, np.uint8) > 127)) // 1024 * 1024
+    telling = data[:_SAMPLE_BYTES] if is_ascii else data[start:]
+    encoding = given or chardet.detect(telling, max_bytes=len(data), **among)["encoding"]
+    if is_ascii and encoding == "ascii" and b"\0" not in data:
+        return data, encoding
     if encoding is None:
         raise refusal("it is not text, a workbook or Parquet.", Fix("If it is text", "encoding"))
     try:
@@ -102,7 +107,7 @@ def _has_content(row: list[str]) -> bool:
 
 
 def _is_comment(row: list[str]) -> bool:
-    return bool(re.match(r"#( |$)|(Source|Note)s?:", row[0]))
+    return bool(_COMMENT.match(row[0]))
 
 
 def _commonest(lengths: list[int]) -> tuple[int, int]:
@@ -116,6 +121,8 @@ def _find_separator(data: bytes, quote: str | None, skip: int) -> str:
         return hint[1].decode()
 
     def agreement(separator: str) -> float:
+        if separator != " " and separator.encode() not in head:
+            return 0
         lengths = [len(row) for row in _Dialect(separator, quote).sample(head, skip)]
         split = [length for length in lengths if length > 1]
         share = _commonest(split)[1] / len(lengths) if split else 0

@@ -18,6 +18,7 @@ from downslope.tables.schema.schema import Schema
 from downslope.tables.wording import counted, listed, shorten
 
 _SAMPLE_ROWS = 200
+_EMPTY = pa.scalar("", pa.large_string())
 _KEEP_ALL = Fix("To keep every row", "footer", 0)
 
 
@@ -201,7 +202,8 @@ class Layout:
 
 def _trimmed(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
     span = column.slice(rows[0], rows[-1] - rows[0] + 1)  # or taking a few rows would join all of its chunks
-    return pc.utf8_trim_whitespace(span.take(rows - rows[0])).fill_null("")
+    cells = pc.utf8_trim_whitespace(span if len(span) == len(rows) else span.take(rows - rows[0]))
+    return cells.fill_null(_EMPTY) if cells.null_count else cells
 
 
 def _apart(rows: np.ndarray) -> np.ndarray:
@@ -211,7 +213,7 @@ def _apart(rows: np.ndarray) -> np.ndarray:
 
 
 def _is_blank(_: int, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.equal(cells, "")
+    return pc.equal(cells, _EMPTY)
 
 
 def _repeats(header: Row, position: int, cells: pa.ChunkedArray) -> pa.ChunkedArray:

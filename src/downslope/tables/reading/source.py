@@ -98,7 +98,7 @@ def _cut_out(grid: Grid, layout: Layout, origin: Origin) -> tuple[pd.DataFrame, 
     origin.separator, origin.encoding, origin.subheader = grid.separator, grid.encoding, layout.subheader
     origin.sections = layout.has_sections
     origin.width = None if layout.has_header else len(layout.positions)
-    columns = {name: pd.Series(layout.column(position), dtype=TEXT) for name, position in layout.positions.items()}
+    columns = {name: pd.array(layout.column(position), TEXT) for name, position in layout.positions.items()}
     declared: set[Hashable] = set()
     for name, position in layout.positions.items() if grid.values else ():
         cells = np.array(grid.values[position], object)[layout.rows]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from downslope.tables.cells.numbers import Numerals
-from downslope.tables.cells.series import matches
+from downslope.tables.cells.text import matches
 
 _WHOLE = "total|totals|totale|totales|totaal|sum|summe|gesamt|итого|合计|总计|合計|합계"
 _PARTIAL = "subtotal|subtotals|sub-total|sub total|zwischensumme|ergebnis|小计|小計|汇总|소계"

@@ -11,14 +11,12 @@ import pyarrow as pa
 from downslope.notes import Fix
 from downslope.tables.cells.column_types import note_strays
 from downslope.tables.cells.dates import durations
-from downslope.tables.cells.kinds import without
-from downslope.tables.cells.labels import BOOLEANS, GAPS, GAPS_AMONG_NUMBERS, GAPS_OR_LABELS, label_key
+from downslope.tables.cells.labels import BOOLEANS, GAPS, GAPS_AMONG_NUMBERS, GAPS_OR_LABELS, Labels, label_key
 from downslope.tables.cells.numbers import Numerals, are_points, reread
 from downslope.tables.cells.series import EXACT, factorize, floats, kind_of, text_cells
+from downslope.tables.cells.text import without
 from downslope.tables.guesses import MARKS, ORDERS, Log, Spelling
 from downslope.tables.wording import listed
-
-Labels = tuple[np.ndarray, list[str]]  # each row's position among the levels, or -1 for a gap; and the levels
 
 CONVENTIONS = {"number": MARKS, "date": ORDERS, "boolean": (), "category": ()}
 
@@ -104,7 +102,7 @@ class Column:
         for label, key in zip(labels, keys(labels, self.cased), strict=True):
             is_gap = label in gaps and key not in self.words and label not in exact
             places.append(-1 if is_gap else levels.setdefault(label if label in exact else key, len(levels)))
-        return np.array([*places, -1])[codes], list(levels)
+        return Labels(np.array([*places, -1], np.int32)[codes], list(levels))
 
 
 def keys(labels: list[str], cased: bool) -> list[str]:

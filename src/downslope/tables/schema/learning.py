@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from downslope.tables.cells.dates import durations
-from downslope.tables.cells.kinds import without
 from downslope.tables.cells.labels import GAPS, GAPS_AMONG_NUMBERS, GAPS_OR_LABELS, are_booleans
 from downslope.tables.cells.numbers import are_points, numbers_among
-from downslope.tables.cells.series import factorize, floats, kind_of, text_cells
+from downslope.tables.cells.series import are_whole, factorize, floats, kind_of, text_cells
+from downslope.tables.cells.text import without
 from downslope.tables.guesses import Origin
 from downslope.tables.schema.column import CONVENTIONS, Column, keys
 
@@ -75,7 +75,7 @@ def _in_words(name: object) -> str:
 
 def _number_is_id(name: object, rows: int, distinct: np.ndarray) -> bool:
     """Whether numbers name their rows. Both the column's name and its values must say so."""
-    if len(distinct) < max(_FEW_ROWS, 0.9 * rows) or (distinct % 1).any():
+    if len(distinct) < max(_FEW_ROWS, 0.9 * rows) or not are_whole(distinct):
         return False
     counts_rows = len(distinct) == rows and np.ptp(distinct) < 2 * rows  # a split leaves holes in the count
     return bool(_ID_NAME.search(_in_words(name)) or (counts_rows and _COUNTER_NAME.search(_in_words(name))))

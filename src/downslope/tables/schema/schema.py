@@ -9,14 +9,16 @@ import pandas as pd
 
 from downslope.notes import Fix, refusal, warn
 from downslope.tables.cells.column_types import Typist, typed
+from downslope.tables.cells.labels import Labels
 from downslope.tables.cells.numbers import numbers_among
 from downslope.tables.cells.series import TEXT, plain
 from downslope.tables.guesses import MARKS, Log, Origin, Spelling
 from downslope.tables.limits import check_width
 from downslope.tables.names import match_names
 from downslope.tables.schema.alignment import SAME_COLUMNS, check_target_is_absent
-from downslope.tables.schema.column import Column, Labels
+from downslope.tables.schema.column import Column
 from downslope.tables.schema.learning import learn_column
+from downslope.tables.threads import map_on_threads, readers_for
 from downslope.tables.wording import listed
 
 _FOR_WANT_OF_ROWS = ("constant", "text that never recurs")
@@ -59,7 +61,8 @@ class Schema:
         frame = typed(frame.set_axis(names, axis=1), log)
         log.refuse("ambiguous")
         origin = Origin.of(frame)
-        learned = [learn_column(name, frame[name], origin) for name in names]
+        columns = list(frame.items())
+        learned = map_on_threads(lambda column: learn_column(*column, origin), columns, readers_for(frame.size))
         flaws = {c.name: flaw for c, flaw in learned if flaw and not (keep_constant and flaw in _FOR_WANT_OF_ROWS)}
         if len(flaws) == len(names):
             for name in (name for name in names if flaws[name] not in _BLANK):
@@ -90,7 +93,10 @@ class Schema:
         clean = dict(zip(self.names, self.read(frame, log), strict=True))
         for name in (column.name for column in self.columns if column.kind == "category"):
             codes, levels = clean[name]
-            clean[name] = pd.Categorical.from_codes(codes, pd.Index(levels, TEXT)).reorder_categories(sorted(levels))
+            order = sorted(range(len(levels)), key=levels.__getitem__)
+            ranks = np.append(np.argsort(order), -1)
+            in_order = pd.Index([levels[place] for place in order], TEXT)
+            clean[name] = pd.Categorical.from_codes(ranks[codes], in_order, validate=False)
         return pd.DataFrame(clean, index=frame.index, copy=False)
 
     def read(self, frame: pd.DataFrame, log: Log | None = None) -> list[np.ndarray | Labels]:

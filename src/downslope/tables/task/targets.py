@@ -52,7 +52,7 @@ class Classes:
         check_columns(y, (self.outputs,) if self.multilabel else ())
         if self.multilabel:
             return (y > 0).astype(np.float32)
-        numbers = pd.Index(self.classes).get_indexer(y)
+        numbers = self._numbers(y)
         if (numbers < 0).any():
             raise ValueError(
                 f"y has the label {y[numbers < 0].tolist()[0]!r}, which is not among the model's classes: "
@@ -119,6 +119,12 @@ class Classes:
             return self.classes.take(probabilities[:, 1] > probabilities[:, 0])
         return self.classes[probabilities.argmax(axis=1)]
 
+    def likeliest(self, logits: np.ndarray) -> np.ndarray:
+        """Return the same labels for one network's outputs, without working out their probabilities."""
+        if self.multilabel:
+            return (logits > 0).astype(int)
+        return self.classes.take(logits.argmax(axis=1) if self.outputs > 1 else logits[:, 0] > 0, mode="clip")
+
     def losses(self, probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return each row's log loss against encoded labels; for `multilabel`, per label."""
         if self.multilabel:
@@ -130,6 +136,14 @@ class Classes:
         right = ((probabilities > 0.5) == y).mean(axis=1) if self.multilabel else probabilities.argmax(axis=1) == y
         by_row = {"accuracy": right, "log_loss": self.losses(probabilities, y)}
         return {name: float(np.average(values, weights=weight)) for name, values in by_row.items()}
+
+    def _numbers(self, y: np.ndarray) -> np.ndarray:
+        """Return each label's place among the classes, or -1."""
+        if y.dtype.kind not in "OU":
+            return pd.Index(self.classes).get_indexer(y)
+        # pandas would first convert the text, which takes as long as learning a small batch.
+        places = {label: place for place, label in enumerate(self.classes.tolist())}
+        return np.array([places.get(label, -1) for label in y.tolist()], np.intp)
 
 
 Target = Classes | Values

@@ -1,21 +1,21 @@
-"""Independent jobs on threads. Training and predicting release the GIL, so threads fill the cores."""
+"""Independent jobs on threads. Arrow, NumPy and the trainer release the GIL, so threads fill the cores."""
 
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from joblib import effective_n_jobs
-
-from downslope.kernels.runtime.threads import allowance
+import pyarrow as pa
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_CELLS_WORTH_SHARING = 100_000
 
-def workers_for(n_jobs: int | None) -> int:
-    """Return the threads that `n_jobs` asks for. None takes the cores that this process is allowed."""
-    return allowance() if n_jobs is None else effective_n_jobs(n_jobs)
+
+def readers_for(cells: int) -> int:
+    """Return the threads for reading so many cells: as many as Arrow takes, unless the cells are few."""
+    return pa.cpu_count() if cells > _CELLS_WORTH_SHARING else 1
 
 
 def map_on_threads(
@@ -25,7 +25,7 @@ def map_on_threads(
 
     joblib would leave those running, and they would go on changing a model that the caller is already using.
     """
-    if workers == 1 or len(items) == 1:
+    if workers == 1 or len(items) <= 1:
         return [job(item) for item in items]
     with ThreadPoolExecutor(workers) as pool:
         try:
