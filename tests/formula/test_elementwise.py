@@ -14,6 +14,9 @@ SPECIAL = {
     "power": lambda x, y: np.power(abs(x) + 0.5, y),
     "sqrt": lambda x, y: np.sqrt(abs(x)),
     "log": lambda x, y: np.log(abs(x) + 0.5),
+    "log1p": lambda x, y: np.log1p(abs(x) - 0.5),
+    "isnan": lambda x, y: np.isnan(np.where(x > 0, np.inf, x) * 0),
+    "isfinite": lambda x, y: np.isfinite(np.where(x > 0, np.inf, x) * y),
     "reciprocal": lambda x, y: np.reciprocal(y),
     "where": lambda x, y: np.where(x > y, x, 2 * y) + np.where(x, 1.0, y),
     "clip": lambda x, y: np.clip(x, -1, y) + np.clip(x, None, 0.5) + np.clip(x, y, None),
@@ -45,6 +48,7 @@ def function_for(name):
     return lambda x, y: ufunc(*(x, y)[: ufunc.nin])
 
 
+@np.errstate(invalid="ignore")
 def assert_agrees(function, dtype="float64"):
     """The values include zeros, ties, both signs and exact multiples, in whole vectors and a tail."""
     values = np.array([-7.25, -3, -1.5, -1, -0.3, 0, 0.1, 0.5, 1, 1.5, 2.7, 3, 6], dtype)
@@ -63,12 +67,20 @@ def test_on_arrays(name, dtype):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@np.errstate(invalid="ignore")
 def test_on_numbers(name):
     function = function_for(name)
     for lr in (0.0, 0.75, 3.0, 4.5, 8.0):
         w = np.zeros(3)
         ds.Optimizer(w, Evaluate(lr, function, on_numbers=True)).step(np.zeros(3))
         np.testing.assert_allclose(w, float(function(np.float64(lr - 3), np.float64(1.5))), rtol=1e-14)
+
+
+@pytest.mark.parametrize("function", [np.log1p, np.expm1])
+def test_tiny_arguments_keep_their_digits(function):
+    x = np.geomspace(1e-30, 0.9, 40, dtype=np.float32) * (-1) ** np.arange(40, dtype=np.float32)
+    ds.Optimizer(w := np.zeros_like(x), Evaluate(function=lambda _, g: function(g))).step(x)
+    np.testing.assert_allclose(w, function(x.astype(float)), rtol=1e-6)
 
 
 @pytest.mark.parametrize("p", [0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 5, 1 / 3, -0.25, -0.5, -1, -1.5, -2, -2.5])

@@ -19,6 +19,7 @@ class Evaluate(ds.Rule):
 
 def reductions(x, y):
     rows = np.sum(x * y, axis=1, keepdims=True) + np.max(x, axis=-1, keepdims=True) + np.std(y, axis=1)[:, None]
+    rows = rows * np.any(x > 1, axis=0) + np.all(y > -1, axis=1, keepdims=True)
     columns = np.mean(x, axis=0) - np.min(y, 0) + np.var(x, axis=0, keepdims=True)
     return (
         rows * columns + x.sum() / x.size + np.amax(x) + np.amin(y, keepdims=True) + np.ones_like(x).mean(axis=(0, 1))

@@ -83,6 +83,11 @@ def test_in_place_style():
     assert_is_momentum(executed(source)())
 
 
+def test_a_view_can_be_changed_in_place_if_its_array_is_not_read_again():
+    line = "flat = w.ravel(); flat -= lr * state.m.ravel(); return flat.reshape(w.shape)"
+    assert_is_momentum(executed(SOURCE.replace(LAST_LINE, line))())
+
+
 def test_postponed_annotations():
     kind = executed("from __future__ import annotations\n" + SOURCE)
     assert_is_momentum(kind())
@@ -130,6 +135,8 @@ def test_a_subclass_can_build_on_a_built_in_rule():
         ("return w - lr * g[0]", "indexed"),
         ("return w - lr * g[g > 0]", "indexed"),
         ("w[g > 0] = 0", "indexed"),
+        ("half = g.T; half /= 2; return w - lr * g", "a view of the same memory"),
+        ("row = g[None]; g /= 2; return w - lr * row.ravel()", "a view of the same memory"),
         ("return w - lr * g.cumsum()", "cumsum is not available"),
         ("return w - lr * state.v", "slots"),
         ("return w - lr * gradient", "gradient"),
@@ -148,6 +155,7 @@ def test_the_error_points_at_the_line(cell, line, advice):
         (LAST_LINE, "w -= lr * state.m", "must return the new weights"),
         (LAST_LINE, "state.v = g; return w", "state.v is assigned, but is not named"),
         (LAST_LINE, "return w - np.random.normal() * g", "differs from call to call"),
+        (LAST_LINE, "m = state.m.ravel(); m /= 2; return w - m", "a view of the same memory"),
         ("state.m =", "m =", "state.m is read but never assigned"),
         ("slots =", "scalars =", "does not fit"),
         ("self.beta * state.m + (1 - self.beta) * g", "np.expand_dims(state.m, 0)", "changes its shape"),

@@ -58,8 +58,8 @@ def fixed_array(tape: Tape, array: np.ndarray) -> Symbol:
     if is_square and (array.diagonal() == first).all() and np.count_nonzero(array) == len(array):
         return first * tape.record("eye", (), array.shape)
     raise TypeError(
-        "only numbers, and multiples of np.ones and np.eye, can be mixed with a rule's arrays; for random numbers, "
-        "use ds.noise"
+        "only numbers, and multiples of np.ones and of a square np.eye, can be mixed with a rule's arrays; for "
+        "random numbers, use ds.noise"
     )
 
 
@@ -90,6 +90,17 @@ def _power(tape: Tape, x: Any, p: Any) -> Symbol:
     if p % 1:
         return np.sqrt(x) ** (2 * p)
     return x.copy() if p == 1 else x * x ** (p - 1)
+
+
+def _log1p(tape: Tape, x: Symbol) -> Symbol:
+    """What is lost in adding 1 is made up for by the same loss in the divisor."""
+    kept = (1 + x) - 1
+    return np.where(kept == 0, x, np.log(1 + x) * np.where(kept == x, 1, x / kept))
+
+
+def _expm1(tape: Tape, x: Symbol) -> Symbol:
+    half = np.tanh(x / 2)
+    return np.where(abs(x) < 1, 2 * half / (1 - half), np.exp(x) - 1)
 
 
 def _clip(tape: Tape, x: Any, min: Any = None, max: Any = None) -> Symbol:
@@ -212,7 +223,12 @@ DERIVED: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda tape, x: 1 / x,
     "floor_divide": lambda tape, x, y: np.floor(tape.elementwise("divide", x, y)),
     "remainder": lambda tape, x, y: x - y * (x // y),
+    "log1p": _log1p,
+    "expm1": _expm1,
+    "arctan": lambda tape, x: np.arctan2(x, 1),
     "clip": _clip,
+    "isnan": lambda tape, x: x != x,
+    "isfinite": lambda tape, x: abs(x) < math.inf,
     "greater": lambda tape, x, y: tape.elementwise("less", y, x),
     "greater_equal": lambda tape, x, y: tape.elementwise("less_equal", y, x),
     "not_equal": lambda tape, x, y: ~(x == y),
@@ -231,6 +247,8 @@ DERIVED: dict[str, Callable[..., Any]] = {
     "min": functools.partial(_reduce, "min"),
     "amax": functools.partial(_reduce, "max"),
     "amin": functools.partial(_reduce, "min"),
+    "any": lambda tape, x, axis=None, *, keepdims=False: np.max(x != 0, axis, keepdims=keepdims),
+    "all": lambda tape, x, axis=None, *, keepdims=False: np.min(x != 0, axis, keepdims=keepdims),
     "mean": _mean,
     "var": _var,
     "std": _std,
@@ -263,5 +281,10 @@ DERIVED: dict[str, Callable[..., Any]] = {
     "sort": lambda tape, x: x[np.argsort(x)],
     "take": _take,
 }
-METHODS = ("sum", "mean", "max", "min", "var", "std", "clip", "ravel", "squeeze", "swapaxes", "dot", "trace")
+METHODS = (
+    *("sum", "mean", "max", "min", "var", "std", "any", "all"),
+    *("clip", "ravel", "squeeze", "swapaxes", "dot", "trace"),
+)
+# In NumPy, the results of these share their operand's memory.
+VIEWING = {"reshape", "expand_dims", "squeeze", "ravel", "broadcast_to", "transpose", "swapaxes", "moveaxis"}
 PAIRS: dict[str, Callable[..., Any]] = {"linalg.eigh": Eigh, "linalg.qr": QR}

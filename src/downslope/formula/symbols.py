@@ -17,9 +17,9 @@ ANY_SHAPE: Shape = (-1,)
 # as many axes as the result, and are broadcast to it.
 ELEMENTWISE = frozenset({
     "add", "subtract", "multiply", "divide", "negative", "positive", "power", "sqrt", "absolute", "sign", "floor",
-    "exp", "log", "tanh", "sin", "cos", "maximum", "minimum", "less", "less_equal", "equal", "where",
+    "exp", "log", "tanh", "sin", "cos", "arctan2", "maximum", "minimum", "less", "less_equal", "equal", "where",
 })  # fmt: skip
-TRANSCENDENTAL = frozenset({"power", "exp", "log", "tanh", "sin", "cos"})
+TRANSCENDENTAL = frozenset({"power", "exp", "log", "tanh", "sin", "cos", "arctan2"})
 # These make each element from its position. "normal" hashes it with two numbers, a seed and a counter.
 GENERATORS = frozenset({"eye", "normal"})
 # Each folds with an elementwise operation, along the axes where its result has length 1, or all for a number.
@@ -142,14 +142,33 @@ class Tape:
 class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     """An array or a number that is not known yet."""
 
-    __slots__ = ("index", "is_slot", "tape")
+    __slots__ = ("_index", "_latest", "_seen", "is_slot", "tape")
 
     def __init__(self, tape: Tape, index: int) -> None:
-        self.tape, self.index, self.is_slot = tape, index, False
+        self.tape, self._index, self.is_slot = tape, index, False
+        self._latest, self._seen = [0], 0  # counts of writes: to the memory that it shares with its views, and so far
+
+    @property
+    def index(self) -> int:
+        if self._seen != self._latest[0]:
+            raise TypeError(
+                "an array is used after a view of the same memory, from .T, reshape or the like, was changed in "
+                "place; write x = x * 2 for x *= 2, and assign the result where it is wanted"
+            )
+        return self._index
+
+    def _overwrite(self, index: int) -> None:
+        self._latest[0] += 1
+        self._index, self._seen = index, self._latest[0]
+
+    def _sharing_with(self, view: "Symbol") -> "Symbol":
+        if self.extent is not None:
+            view._latest, view._seen = self._latest, self._seen
+        return view
 
     @property
     def node(self) -> Node:
-        return self.tape.nodes[self.index]
+        return self.tape.nodes[self._index]
 
     @property
     def extent(self) -> Shape | None:
@@ -180,7 +199,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         return self._apply("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self) -> "Symbol":
-        return self.reshape(-1)
+        return self.reshape(-1).copy()
 
     def copy(self) -> "Symbol":
         return Symbol(self.tape, self.index)
@@ -201,7 +220,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
         result = self._apply(name, *operands, **options)
         if out is None or not isinstance(out[0], Symbol) or (out[0].extent is None and not out[0].is_slot):
             return result
-        out[0].index = result.index  # as in NumPy, `m *= beta` changes the array under all its names
+        out[0]._overwrite(result.index)  # as in NumPy, `m *= beta` changes the array under all its names
         return out[0]
 
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
@@ -211,7 +230,8 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def _apply(self, name: str, /, *operands: Any, **options: Any) -> Any:
         try:
             if name in functions.DERIVED:
-                return functions.call(name, self.tape, *operands, **options)
+                result = functions.call(name, self.tape, *operands, **options)
+                return self._sharing_with(result) if name in functions.VIEWING else result
             if name not in ELEMENTWISE:
                 known = ", ".join(sorted(ELEMENTWISE | functions.DERIVED.keys()))
                 raise TypeError(f"np.{name} is not available in a rule; these are: {known}")
@@ -231,7 +251,7 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
             return self._apply("take", self, items[chosen[0]], chosen[0])
         if not all(items[axis] is None or items[axis] is ... for axis in chosen):
             raise TypeError(functions.NO_INDEXING)
-        return self.tape.reshape(self, functions.hollow(self)[index].shape)
+        return self._sharing_with(self.tape.reshape(self, functions.hollow(self)[index].shape))
 
     def __setitem__(self, *index: Any) -> NoReturn:
         raise TypeError(functions.NO_INDEXING)

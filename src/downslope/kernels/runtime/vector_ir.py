@@ -202,6 +202,7 @@ OPERATIONS: dict[str, Callable[..., Value]] = {
     "negative": ir.IRBuilder.fneg,
     "positive": lambda b, x: x,
     "power": _intrinsic("pow"),
+    "arctan2": _intrinsic("atan2"),
     "absolute": _intrinsic("fabs"),
     "sign": _sign,
     "exp": _exp,

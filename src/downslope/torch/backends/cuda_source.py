@@ -14,6 +14,7 @@ _OPERATIONS = {
     "divide": "{0} / {1}",
     "negative": "-{0}",
     "positive": "{0}",
+    "arctan2": "atan2({0}, {1})",
     "power": "pow({0}, {1})",
     "absolute": "fabs({0})",
     "sign": "{0} > 0 ? real(1) : {0} < 0 ? real(-1) : {0}",

@@ -39,6 +39,7 @@ _ON_TENSORS: dict[str, Any] = {
     "subtract": torch.sub,
     "divide": torch.div,
     "power": torch.pow,
+    "arctan2": torch.atan2,
     "sign": lambda x: torch.where(x.isnan(), x, x.sign()),  # torch's own sign turns NaN into 0
     "less": lambda x, y: (x < y).to(x.dtype),
     "less_equal": lambda x, y: (x <= y).to(x.dtype),
