@@ -79,6 +79,19 @@ class LateScalar(ds.Rule):
         return w - lr * g
 
 
+class CompoundingSum(ds.Rule):
+    slots = ("sum",)
+
+    def update(self, w, g, state, lr, t):
+        state.sum = 3 * state.sum + np.sum(g, axis=0, keepdims=True)
+        return w - lr * g
+
+
+class DividesByTotal(ds.Rule):
+    def update(self, w, g, state, lr, t):
+        return w - lr * g / (ds.total(g) - 20 / t)
+
+
 @pytest.mark.parametrize(
     ("rule", "gradient", "steps"),
     [
@@ -86,6 +99,8 @@ class LateScalar(ds.Rule):
         (ForgetsToSquare(), -1, 0),
         (Compounding(), 1, 81),  # the slot is (3ⁿ - 1) / 2
         (LateScalar(), 1, 49),
+        (CompoundingSum(), 1, 81),
+        (DividesByTotal(), 1, 19),
     ],
     ids=lambda value: getattr(value, "name", None),
 )
@@ -125,13 +140,14 @@ def test_nan_written_into_a_weight_does_not_reach_the_state():
 
 
 @pytest.mark.parametrize("options", [{}, {"average": 0.9, "clip_norm": 1.0, "bounds": (-2, 2)}])
-def test_ordinary_steps_of_an_elementwise_rule_need_no_copy(rule_class, options):
+def test_ordinary_steps_need_no_copy_unless_the_rule_multiplies_matrices(rule_class, options):
+    if issubclass(rule_class, ds.rules.matrix.MatrixRule):
+        pytest.skip("multiplies matrices")
     random = np.random.default_rng(0)
-    optimizer = ds.Optimizer(np.ones(100, np.float32), rule_class(weight_decay=0.01), **options)
-    if optimizer._stepper.parts[0].formula.shape is not None:
-        pytest.skip("works on whole arrays")
+    params = [np.ones((20, 5), np.float32), np.ones(7, np.float32)]
+    optimizer = ds.Optimizer(params, rule_class(weight_decay=0.01), **options)
     for _ in range(300):
-        optimizer.step(random.standard_normal(100, np.float32))
+        optimizer.step([random.standard_normal(p.shape, np.float32) for p in params])
     assert optimizer._guarded.job.culprit == 0  # it is -1 after a step that was tried with a copy
 
 

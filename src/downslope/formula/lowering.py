@@ -58,6 +58,11 @@ class Program(NamedTuple):
     guards: dict[int, Guard]  # when each node is needed
     kept: frozenset[int]  # the nodes that stages leave in memory
 
+    @property
+    def first_commit(self) -> int:
+        """The position of the first stage that writes to the weights or the state."""
+        return next(when for when, stage in enumerate(self.stages) if isinstance(stage, Loop) and stage.commits)
+
 
 @functools.cache
 def lower(formula: Formula) -> Program:
@@ -88,8 +93,9 @@ class _Lowering:
         scalars = tuple((f"state.{name}", node) for name, node in self.formula.scalars)
         for (shape, guard), results in [*commits.items(), ((None, ALWAYS), scalars)]:
             self._prepare([node for _, node in results], shape, guard)
-        self._save_overwritten(commits)
-        self.stages += [self._loop(shape, guard, commits=results) for (shape, guard), results in commits.items()]
+        loops = self._in_safest_order([self._loop(*key, commits=results) for key, results in commits.items()])
+        self._save_overwritten(loops)
+        self.stages += loops
         advance = self._loop(None, ALWAYS, commits=scalars)
         return Program(self.formula, tuple(self.stages), advance, self.guards, frozenset(self.kept))
 
@@ -108,15 +114,32 @@ class _Lowering:
                 commits[node.shape, guard] += ((name, index),)
         return commits
 
-    def _save_overwritten(self, commits: dict[tuple[Shape | None, Guard], Commits]) -> None:
+    def _in_safest_order(self, loops: list[Loop]) -> list[Loop]:
+        """Put a loop after those that read what it writes, wherever that can be done."""
+        ordered: list[Loop] = []
+        while loops:
+            ordered.append(min(loops, key=lambda loop: self._spoils_another(loop, loops)))
+            loops.remove(ordered[-1])
+        return ordered
+
+    def _spoils_another(self, loop: Loop, loops: list[Loop]) -> bool:
+        reads = [read for other in loops if other is not loop for read in other.reads]
+        return any(self._input_behind(read) in dict(loop.commits) for read in reads)
+
+    def _input_behind(self, index: int) -> str | None:
+        """The name of the input whose memory a node lies in, if it does."""
+        source = source_of(self.nodes, index)
+        op, args, _ = self.nodes[source]
+        return args[0] if op == "input" and source not in self.kept else None
+
+    def _save_overwritten(self, loops: list[Loop]) -> None:
         """Copy each input that would be read after it was written, by a later loop or at another position."""
         written: set[str] = set()
-        for (shape, guard), results in commits.items():
-            names = {name for name, _ in results}
-            for read in self._loop(shape, guard, commits=results).reads:
+        for loop in loops:
+            names = {name for name, _ in loop.commits}
+            for read in loop.reads:
                 source = source_of(self.nodes, read)
-                unsafe = written if source == read else written | names
-                if self.nodes[source].args[:1] in [(name,) for name in unsafe] and source not in self.kept:
+                if self._input_behind(read) in (written if source == read else written | names):
                     self.stages.append(Loop(ALWAYS, self.nodes[source].shape, (source,), (), (), keeps=(source,)))
                     self.kept[source] = ALWAYS
             written |= names

@@ -58,13 +58,13 @@ class SOAP(MatrixRule):
         if len(g) > self.max_precondition_dim:
             return _Identity(), _Identity(), slice(None)
         beta = self.betas[1] if self.shampoo_beta is None else self.shampoo_beta
-        covariance, kept = beta * getattr(state, side) + (1 - beta) * (g @ g.T), getattr(state, f"{side}_basis")
-        basis = np.where(t == 1, np.identity(len(g), like=g), kept)
+        covariance = beta * getattr(state, side) + (1 - beta) * (g @ g.T)
+        basis = getattr(state, f"{side}_basis")
         stretched = covariance @ basis
         order = np.argsort(-np.sum(basis * stretched, axis=0))
         following = np.where(t == 1, np.linalg.eigh(-covariance).eigenvectors, np.linalg.qr(stretched[:, order]).Q)
         setattr(state, side, covariance)
-        setattr(state, f"{side}_basis", np.where(due, following, kept))
+        setattr(state, f"{side}_basis", np.where(due, following, basis))
         return basis, following, order
 
 

@@ -81,10 +81,11 @@ def fill_panel(
     panel, corner = as_panel(out), data + (row * matrix.row_stride + column * matrix.column_stride)
     if matrix.column_stride > 1:
         transpose(out, width(panel), corner, matrix.column_stride, columns, rows)
-    else:
-        stride = matrix.row_stride
-        for i in range(rows):
-            panel[i] = gathered(panel, corner + i * stride, columns)
+        return
+    stride, lanes = matrix.row_stride, width(panel)
+    for i in range(rows):
+        row = corner + i * stride
+        panel[i] = gathered(panel, row, lanes) if columns == lanes else gathered(panel, row, columns)  # masks are slow
 
 
 @compiled

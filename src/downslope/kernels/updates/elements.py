@@ -52,7 +52,8 @@ def store(b: ir.IRBuilder, x: Value, pointer: Value) -> None:
 
 
 def _eye(b: ir.IRBuilder, kind: ir.VectorType, off_diagonal: Value) -> Value:
-    on_diagonal = b.icmp_signed("==", off_diagonal, constant(off_diagonal.type, 0))
+    words = ir.VectorType(INT32, kind.count)  # half as many registers
+    on_diagonal = b.icmp_signed("==", b.trunc(off_diagonal, words), constant(words, 0))
     return b.select(on_diagonal, constant(kind, 1), constant(kind, 0))
 
 

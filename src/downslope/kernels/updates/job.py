@@ -32,6 +32,7 @@ from downslope.kernels.updates.stages import (
 WEIGHTS, GRADIENT, SLOTS = range(3)
 
 TOGETHER = -1
+_LAST = -1  # round
 
 NORM_BLOCK = 4096  # norms are taken over fixed blocks, so that they do not depend on the number of threads
 COST_PER_THREAD = 12_000  # less work than this does not repay waking a thread
@@ -41,7 +42,8 @@ _GRAIN = 32  # threads part on a cache line
 @struct
 class Entry(ctypes.Structure):
     rounds: Pointer[Round]
-    totals: int  # one fewer than its rounds
+    early_rounds: int  # all but the last, which alone writes to the weights and the state
+    totals: int
     advance: Stage
     measure: int
     measure_words: int
@@ -78,7 +80,7 @@ class Update(ctypes.Structure):
     spare_offset: int
     scratch_offset: int
     common_scratch: int  # for the entries that threads take together
-    most_totals: int
+    early_rounds: int  # of the entry that has most
     round: int
     stages: Pointer[Stage]  # the first is the one that threads are sharing
     sums: Pointer[float]  # of the total in hand, for each group
@@ -97,7 +99,8 @@ class Update(ctypes.Structure):
 def update(job: Update) -> int:
     if job.clip_norm:
         measure(job)
-    apply(job)
+    prepare(job)
+    commit(job)
     return 0
 
 
@@ -111,21 +114,17 @@ def measure(job: Update) -> None:
 
 
 @compiled
-def apply(job: Update) -> None:
-    """Step every entry that has a gradient, and count the update."""
-    for number in range(job.most_totals + 1):
-        job.round, any_dealt = number, False
-        for index in range(job.count):
-            entry = job.entries[index]
-            if _has_work(job, entry):
-                if entry.share == TOGETHER:
-                    _run_together(job, entry)
-                else:
-                    any_dealt = True
-        if any_dealt:
-            share_out(job, job.own_share, job)
-        if number < job.most_totals:
-            _sum_totals(job)
+def prepare(job: Update) -> None:
+    """Run the rounds that change neither the weights nor the state."""
+    for number in range(job.early_rounds):
+        _run_round(job, number)
+        _sum_totals(job)
+
+
+@compiled
+def commit(job: Update) -> None:
+    """Finish the step of every entry that has a gradient, and count the update."""
+    _run_round(job, _LAST)
     for index in range(job.count):
         entry = job.entries[index]
         if entry.arrays[GRADIENT]:
@@ -133,6 +132,20 @@ def apply(job: Update) -> None:
                 run_share(entry.advance, _enter(job, entry, 0), 0, 0, 1)
             entry.clock[0] += 1
     job.steps += 1
+
+
+@compiled
+def _run_round(job: Update, number: int) -> None:
+    job.round, any_dealt = number, False
+    for turn in range(job.count):
+        entry = _entry_at(job, turn)
+        if _has_work(job, entry):
+            if entry.share == TOGETHER:
+                _run_together(job, entry)
+            else:
+                any_dealt = True
+    if any_dealt:
+        share_out(job, job.own_share, job)
 
 
 @compiled
@@ -154,7 +167,18 @@ def borrowed_shares(begin: int, end: int, job: Update) -> None:
 
 @compiled
 def _has_work(job: Update, entry: Entry) -> bool:
-    return entry.arrays[GRADIENT] != 0 and job.round <= entry.totals and entry.rounds[job.round].count > 0
+    return entry.arrays[GRADIENT] != 0 and job.round < entry.early_rounds and _round_of(job, entry).count > 0
+
+
+@compiled
+def _round_of(job: Update, entry: Entry) -> Round:
+    return entry.rounds[entry.early_rounds if job.round == _LAST else job.round]
+
+
+@compiled
+def _entry_at(job: Update, turn: int) -> Entry:
+    """Early rounds go backwards, so that the last starts on what they have left in the cache."""
+    return job.entries[turn if job.round == _LAST else job.count - 1 - turn]
 
 
 @compiled
@@ -182,27 +206,36 @@ def _spare(job: Update, share: int) -> int:
 
 
 def own_share(job: Update, share: int, shares: int) -> None:
-    first, end = portion(job.team.shares, share, shares)  # all of them, if the team was busy
-    low, high = job.cuts[first], job.cuts[end]
-    for index in range(job.count):
-        entry = job.entries[index]
-        if not _has_work(job, entry):
+    for turn in range(job.count):
+        entry = _entry_at(job, turn)
+        if not _has_work(job, entry) or entry.share == TOGETHER:
             continue
-        stages = entry.rounds[job.round].stages
+        start, stop = elements_for(job, entry, share, shares)
+        if start == stop:
+            continue
+        current, bases = _round_of(job, entry), _enter(job, entry, share)
         if not entry.whole:
-            start, stop = _piece(entry.size, low - entry.line_start, high - entry.line_start, _GRAIN)
-            if start < stop:
-                call(stages[0].code, stages[0].arguments, _enter(job, entry, share), 0, start, stop)
-        elif first <= entry.share < end:
-            bases = _enter(job, entry, share)
-            for position in range(entry.rounds[job.round].count):
-                if is_wanted(stages[position], bases):
-                    run_share(stages[position], bases, _spare(job, share), 0, 1)
+            call(current.stages[0].code, current.stages[0].arguments, bases, 0, start, stop)
+            continue
+        for position in range(current.count):
+            if is_wanted(current.stages[position], bases):
+                run_share(current.stages[position], bases, _spare(job, share), 0, 1)
+
+
+@compiled
+def elements_for(job: Update, entry: Entry, share: int, shares: int) -> tuple[int, int]:
+    """The range of an entry's weights that a thread updates."""
+    if entry.share == TOGETHER:
+        return portion(entry.size, share, shares)
+    first, end = portion(job.team.shares, share, shares)  # all of them, if the team was busy
+    if entry.whole:
+        return 0, entry.size if first <= entry.share < end else 0
+    return _piece(entry.size, job.cuts[first] - entry.line_start, job.cuts[end] - entry.line_start, _GRAIN)
 
 
 @compiled
 def _run_together(job: Update, entry: Entry) -> None:
-    bases, current = _enter(job, entry, 0), entry.rounds[job.round]
+    bases, current = _enter(job, entry, 0), _round_of(job, entry)
     for position in range(current.count):
         stage = current.stages[position]
         if not is_wanted(stage, bases):

@@ -35,20 +35,24 @@ def precision_of(storage: str) -> str:
 class Memory:
     """Hands out memory stage by stage, and takes it back after the last stage that reads it.
 
+    Other parameters have their turn at each total, and if it `pauses`, before the first stage that commits.
+
     Attributes:
         inputs: where each input is, by name.
-        own: the bytes that each parameter needs for itself: its numbers, and what must outlast a total.
+        own: the bytes that each parameter needs for itself: its numbers, and what must outlast a round.
         scratch: the bytes that it needs only while a thread is working on it.
     """
 
-    def __init__(self, program: Program, storage: str) -> None:
+    def __init__(self, program: Program, storage: str, pauses: bool) -> None:
         self._nodes, self._precision = program.formula.nodes, precision_of(storage)
         self.inputs = dict(self._inputs(program, storage))
         self.own, self.scratch = 2 * NUMBER_BYTES, 0
         self._kept: dict[int, View] = {}
         self._taken: list[tuple[int, int, int]] = []  # the start, end and last stage of each piece of scratch
         self._now = 0
-        self._totals = [when for when, stage in enumerate(program.stages) if isinstance(stage, Total)]
+        self._breaks = [when for when, stage in enumerate(program.stages) if isinstance(stage, Total)]
+        if pauses:
+            self._breaks.append(program.first_commit)
         self._last_use = {
             source_of(self._nodes, node): when
             for when, stage in enumerate(program.stages)
@@ -92,7 +96,7 @@ class Memory:
             self.own += NUMBER_BYTES
         else:
             last, size = self._last_use[index], _padded(math.prod(shape), self._precision)
-            if any(self._now < total < last for total in self._totals):
+            if any(self._now < when <= last for when in self._breaks):
                 base, offset = OWN, -(-self.own // ALIGNMENT) * ALIGNMENT
                 self.own = offset + size
             else:

@@ -28,25 +28,28 @@ class RuleCode:
     """A formula's stages, for weights and gradients of one dtype.
 
     Attributes:
-        rounds: the stages up to each total, and then the rest.
+        rounds: the stages up to each total, and then the rest. If it `pauses`, the last round has only those that
+            write to the weights and the state.
         advance: the stage that writes the scalars, whose code is 0 if there are none.
         cost: of all stages together, if the formula is for one shape.
         divisible: for each stage that threads can share, its cost, how often it runs, and about how many elements
             each thread would need from the others.
     """
 
-    def __init__(self, formula: Formula, storage: str) -> None:
+    def __init__(self, formula: Formula, storage: str, pauses: bool) -> None:
         self._program, self._storage = lowering.lower(formula), storage
         self._nodes, self._precision = formula.nodes, np.dtype(precision_of(storage))
         self._alive: list[Any] = []
-        self.memory = memory = Memory(self._program, storage)
-        self.measure, self.measure_words = _measuring_code(storage)
+        self.memory = memory = Memory(self._program, storage, pauses)
         self.cost = self.spare = 0
         self.divisible: list[tuple[int, float, int]] = []
 
         rounds: list[Round] = []
         stages: list[Stage] = []
-        for stage in self._program.stages:
+        for when, stage in enumerate(self._program.stages):
+            if pauses and stages and when == self._program.first_commit:
+                rounds.append(Round(self._table(Stage, stages), len(stages)))
+                stages = []
             if isinstance(stage, lowering.Total):
                 term, total = memory.find(self._nodes[stage.node].args[0]), memory.keep(stage.node)
                 rounds.append(Round(self._table(Stage, stages), len(stages), _place(term), _place(total)))
@@ -134,7 +137,7 @@ rule_code = functools.cache(RuleCode)
 
 
 @functools.cache
-def _measuring_code(storage: str) -> tuple[int, Any]:
+def measuring_code(storage: str) -> tuple[int, Any]:
     """Return the code and the words of a loop that leaves the sum of squares of a scaled gradient at `SCRATCH`."""
     scale, gradient = View(FRAME, FIRST_SCALE * NUMBER_BYTES), View(ARRAYS + 1, 0, storage, (1,))
     steps = [Step("multiply", (0, 1)), Step("multiply", (2, 2))]

@@ -37,7 +37,7 @@ class Stage(ctypes.Structure):
 
 @struct
 class Round(ctypes.Structure):
-    """The stages up to a total, or the last ones."""
+    """Stages that run without a break. If a total follows, this has the places of its term and its sum."""
 
     stages: Pointer[Stage]
     count: int
@@ -65,7 +65,11 @@ def run_share(stage: Stage, bases: Pointer[int], spare: int, share: int, shares:
     if shares > 1:
         first, end = portion(-(-stop // grain), share, shares)
         start, stop = first * grain, min(end * grain, stop)
-    while start < stop:
-        following = min(start + grain, stop) if stage.by_grain else stop
-        call(stage.code, stage.arguments, bases, spare, start, following)
-        start = following
+    if not stage.by_grain:
+        if start < stop:
+            call(stage.code, stage.arguments, bases, spare, start, stop)
+        return
+    for count in range(-(-(stop - start) // grain)):
+        # Backwards, so that the next pass starts on what this one has left in the cache.
+        first = (stop - 1) // grain * grain - count * grain
+        call(stage.code, stage.arguments, bases, spare, first, min(first + grain, stop))

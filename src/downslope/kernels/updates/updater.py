@@ -12,9 +12,9 @@ from downslope.kernels.runtime.threads import Team, team_for
 from downslope.kernels.updates import job as compiled
 from downslope.kernels.updates.job import COST_PER_THREAD, NORM_BLOCK, SLOTS, TOGETHER, Entry, Update
 from downslope.kernels.updates.memory import NUMBER_BYTES, precision_of
-from downslope.kernels.updates.rule_code import RuleCode, rule_code
+from downslope.kernels.updates.rule_code import RuleCode, measuring_code, rule_code
 from downslope.kernels.updates.sharing import best_sharing
-from downslope.kernels.updates.stages import ARRAYS, CONSTANTS, FRAME_NUMBERS
+from downslope.kernels.updates.stages import ARRAYS, CONSTANTS, FRAME_NUMBERS, OWN
 
 
 class Part(NamedTuple):
@@ -57,30 +57,25 @@ class Updater:
 
     def __init__(self, parts: Sequence[Part], threads: int | None = None) -> None:
         require_matching_totals(parts)
-        self._codes = codes = [rule_code(part.formula, part.storage) for part in parts]
+        self._parts = parts
         bases = ARRAYS + SLOTS + max(len(part.formula.slots) for part in parts)
-        table = np.zeros((len(parts), bases - CONSTANTS), np.int64)
-        self.arrays = table[:, ARRAYS - CONSTANTS :]
+        self._bases = np.zeros((len(parts), bases - CONSTANTS), np.int64)
+        self.arrays = self._bases[:, ARRAYS - CONSTANTS :]
         self.clocks = np.zeros((len(parts), 1 + max(len(part.formula.scalars) for part in parts)))
         self.constants = np.zeros((len(parts), max(len(part.constants) for part in parts)))
-        self._own = aligned_zeros(sum(_aligned(code.memory.own) for code in codes) // NUMBER_BYTES, np.float64)
         self._entries = (Entry * len(parts))()
         self.job = job = Update(count=len(parts), entries=address_of(self._entries), bases=bases, scale=1)
 
-        own, self._line = self._own, 0
-        for index, (part, code) in enumerate(zip(parts, codes, strict=True)):
+        self._line = 0
+        for index, part in enumerate(parts):
             self.constants[index, : len(part.constants)] = part.constants
-            own[:2] = part.seed, part.epsilon
-            table[index, : ARRAYS - CONSTANTS] = [
-                address_of(row) for row in (self.constants[index], self.clocks[index], own)
-            ]
-            own = own[_aligned(code.memory.own) // NUMBER_BYTES :]
-            self._entries[index] = entry = self._entry(index, part, code)
+            self._bases[index, : OWN - CONSTANTS] = address_of(self.constants[index]), address_of(self.clocks[index])
+            self._entries[index] = entry = self._entry(index, part)
             job.size += part.size
-            job.cost += code.cost if entry.whole else part.size
             self._line += 0 if entry.whole else part.size
             job.blocks += -(-part.size // NORM_BLOCK)
-            job.most_totals = max(job.most_totals, entry.totals)
+        self._take_code(pauses=False)
+        job.cost = self._line + sum(code.cost for code in self._wholes().values())
 
         groups = 1 + max(part.group for part in parts)
         self._norms, self._sums = np.zeros(job.blocks), np.zeros(groups)
@@ -90,13 +85,12 @@ class Updater:
         self.useful_threads = max(1, job.cost // COST_PER_THREAD)
         self.use_team(team_for(threads, self.useful_threads))
 
-    def _entry(self, index: int, part: Part, code: RuleCode) -> Entry:
+    def _entry(self, index: int, part: Part) -> Entry:
+        measure, measure_words = measuring_code(part.storage)
         return Entry(
-            rounds=address_of(code.rounds),
-            totals=len(code.rounds) - 1,
-            advance=code.advance,
-            measure=code.measure,
-            measure_words=address_of(code.measure_words),
+            totals=len(part.formula.totals),
+            measure=measure,
+            measure_words=address_of(measure_words),
             clock=address_of(self.clocks[index]),
             arrays=address_of(self.arrays[index]),
             size=part.size,
@@ -108,9 +102,37 @@ class Updater:
             shrink=2.0**-600 if part.storage == "float64" else 2.0**-80,
         )
 
+    def _take_code(self, pauses: bool) -> None:
+        """Give each part its stages, and the memory of its own that they need."""
+        self._codes = [rule_code(part.formula, part.storage, pauses) for part in self._parts]
+        lengths = [_aligned(code.memory.own) // NUMBER_BYTES for code in self._codes]
+        self._own = np.split(aligned_zeros(sum(lengths), np.float64), np.cumsum(lengths[:-1], dtype=int))
+        self._bases[:, OWN - CONSTANTS] = list(map(address_of, self._own))
+        for entry, part, code, own in zip(self._entries, self._parts, self._codes, self._own, strict=True):
+            own[:2] = part.seed, part.epsilon
+            entry.rounds, entry.early_rounds, entry.advance = (
+                address_of(code.rounds),
+                len(code.rounds) - 1,
+                code.advance,
+            )
+        self.job.early_rounds = max(entry.early_rounds for entry in self._entries)
+
+    def _wholes(self) -> dict[int, RuleCode]:
+        return {index: code for index, code in enumerate(self._codes) if self._entries[index].whole}
+
+    def pause_before_writing(self) -> None:
+        """From now on, `prepare` works out all that it can, which takes more memory."""
+        if self._wholes():
+            self._take_code(pauses=True)
+            self.use_team(self.job.team)
+
+    def address_of_number(self, index: int, node: int) -> int:
+        """Where a part's stages keep a number of its formula."""
+        return address_of(self._own[index]) + self._codes[index].memory.find(node).offset
+
     def use_team(self, team: Team) -> None:
         """Share the parts among this team, and give each thread its memory."""
-        job, wholes = self.job, {index: code for index, code in enumerate(self._codes) if self._entries[index].whole}
+        job, wholes = self.job, self._wholes()
         shares, cuts, _ = best_sharing(wholes, self._line, team.shares)
         self._cuts = np.array(cuts, np.int64)
         job.team, job.cuts = team, address_of(self._cuts)

@@ -14,9 +14,9 @@ import numpy as np
 from downslope.kernels.runtime.compiling import compiled, entry_point
 from downslope.kernels.runtime.pointers import Pointer, address, address_of, copy_bytes, struct
 from downslope.kernels.updates.guard.proofs import Proof, Prover, carry, holds, keeps_weights, take_survey
-from downslope.kernels.updates.guard.ranges import is_finite
+from downslope.kernels.updates.guard.ranges import can_bound, is_finite
 from downslope.kernels.updates.guard.spans import EVERYTHING, SLOTS_ONLY, WEIGHTS_ONLY, Spans, SpanTable, copy, survey
-from downslope.kernels.updates.job import Update, apply, measure
+from downslope.kernels.updates.job import Update, commit, measure, prepare
 from downslope.kernels.updates.updater import Part, Updater
 
 DONE, BAD_GRADIENT, OVERFLOW = range(3)
@@ -30,7 +30,7 @@ class Guard(ctypes.Structure):
     update: Pointer[Update]
     spans: Spans
     proofs: Pointer[Proof]
-    count: int  # of proofs: none unless every formula is elementwise
+    count: int  # of proofs: none unless each formula can have one
     watches_weights: int
     clocks: Pointer[float]
     clocks_copy: int
@@ -42,9 +42,10 @@ class GuardedUpdater:
     """Owns a `Guard`. `arrays` has the weights and then the slots of each of an updater's parts."""
 
     def __init__(self, updater: Updater, parts: Sequence[Part], arrays: Sequence[Sequence[np.ndarray]]) -> None:
-        self.updater, self._table = updater, SpanTable(arrays, updater.job.team.shares)
+        self.updater, self._table = updater, SpanTable(arrays, updater.job)
         alike = defaultdict(list)
-        if all(part.formula.shape is None for part in parts):
+        if all(can_bound(part.formula) for part in parts):
+            updater.pause_before_writing()
             for index, part in enumerate(parts):
                 alike[part._replace(size=0, seed=0)].append(index)
         first_spans = np.cumsum([0, *map(len, arrays)])
@@ -79,22 +80,23 @@ def guarded_update(guard: Guard) -> int:
     measure(job)
     if not math.isfinite(job.norm):
         return BAD_GRADIENT
+    prepare(job)
     is_safe, clock_bytes = guard.count > 0 and _is_safe(guard, job), 8 * job.count * guard.clock_size
     if not is_safe:
-        copy(guard.spans, job, 0)
+        copy(guard.spans, 0)
         copy_bytes(guard.clocks_copy, address(guard.clocks), clock_bytes)
-    apply(job)
+    commit(job)
     if is_safe:
         for index in range(guard.count):
             carry(guard.proofs[index])
         return DONE
 
-    survey(guard.spans, job, EVERYTHING)
+    survey(guard.spans, EVERYTHING)
     guard.culprit = _first_not_finite(guard, job)
     if guard.culprit < 0:
         _take_survey(guard, SLOTS_ONLY)
         return DONE
-    copy(guard.spans, job, 1)
+    copy(guard.spans, 1)
     copy_bytes(address(guard.clocks), guard.clocks_copy, clock_bytes)
     job.steps -= 1
     return OVERFLOW
@@ -109,7 +111,7 @@ def _is_safe(guard: Guard, job: Update) -> bool:
             guard.watches_weights = 1
         if attempt == 1 or guard.watches_weights:
             role = SLOTS_ONLY if attempt == 1 else WEIGHTS_ONLY
-            survey(guard.spans, job, role)
+            survey(guard.spans, role)
             _take_survey(guard, role)
         proven = 0
         while proven < guard.count and holds(guard.proofs[proven], largest_gradient, guard.watches_weights):

@@ -1,8 +1,8 @@
-"""Shows from the ranges of its inputs that the next update of some elementwise parts will be finite.
+"""Shows from the ranges of its inputs that the next update of some parts will be finite.
 
 The gradients' norm bounds them. The slots' ranges are carried from one update to the next, and measured again when they
 have grown too loose. The user may write to the weights at any time, so they are either measured for every update, or
-shown to be safe whatever finite values they have.
+shown to be safe whatever finite values they have. Norms and totals have been worked out by then, and are known exactly.
 """
 
 import ctypes
@@ -17,7 +17,7 @@ from downslope.kernels.updates.guard.ranges import Operation, Range, RangeProgra
 from downslope.kernels.updates.guard.spans import WEIGHTS_ONLY
 from downslope.kernels.updates.updater import Part, Updater
 
-_GRADIENT, _RATE, _ARRAYS = range(3)  # positions among a program's ranges. The clock follows the arrays.
+_GRADIENT, _RATE, _ARRAYS = range(3)  # positions among a program's ranges. The numbers follow the arrays.
 
 
 @struct
@@ -36,7 +36,8 @@ class Proof(ctypes.Structure):
     largest: float  # of the precision
     rate: Pointer[float]
     members: int
-    clocks: Pointer[int]  # the address of each member's
+    numbers: int  # that each has: its clock, and then those that its stages keep
+    addresses: Pointer[int]  # of those, member by member
     first_spans: Pointer[int]
 
 
@@ -46,7 +47,12 @@ class Prover:
     def __init__(self, updater: Updater, part: Part, members: list[int], first_spans: np.ndarray) -> None:
         self._program = program = RangeProgram(part.formula, part.constants, part.storage == "float32")
         self._coming = (Range * (1 + len(part.formula.slots)))()
-        self._tables = np.array([[address_of(updater.clocks[member]) for member in members], first_spans], np.int64)
+        addresses = []
+        for member in members:
+            clock = updater.clocks[member]
+            addresses += [address_of(clock[position:]) for position in range(1 + len(part.formula.scalars))]
+            addresses += [updater.address_of_number(member, node) for node in program.kept_numbers]
+        self._addresses, self._first_spans = np.array(addresses, np.int64), np.array(first_spans, np.int64)
         self.job = Proof(
             operations=address_of(program.operations),
             count=len(program.operations),
@@ -59,8 +65,9 @@ class Prover:
             largest=np.finfo(part.storage).max,
             rate=address_of(updater.rates[part.group :]),
             members=len(members),
-            clocks=address_of(self._tables[0]),
-            first_spans=address_of(self._tables[1]),
+            numbers=len(addresses) // len(members),
+            addresses=address_of(self._addresses),
+            first_spans=address_of(self._first_spans),
         )
 
     def forget_ranges(self) -> None:
@@ -85,7 +92,7 @@ def holds(proof: Proof, largest_gradient: float, weights_measured: int) -> bool:
     for array in range(proof.arrays):
         _set(proof.coming[array], 0.0, 0.0)
     for member in range(proof.members):
-        if not _set_clock(proof, floats_at(proof.clocks[member])) and member > 0:
+        if not _set_numbers(proof, proof.addresses + member * proof.numbers) and member > 0:
             continue
         work_out(proof.operations + proof.done, proof.count - proof.done, proof.ranges)
         proof.done = proof.fixed
@@ -115,11 +122,15 @@ def take_survey(proof: Proof, found: Pointer[Range], role: int) -> None:
 
 
 @compiled
-def _set_clock(proof: Proof, clock: Pointer[float]) -> bool:
-    """Return whether it has changed. Parts count alike unless some have gone without a gradient."""
+def _set_numbers(proof: Proof, addresses: Pointer[int]) -> bool:
+    """Return whether any has changed. Elementwise parts have the same unless some have gone without a gradient."""
     changed = False
-    for position in range(1 + proof.scalars):
-        kept, value = proof.ranges[_ARRAYS + proof.arrays + position], clock[position] + (position == 0)
+    for position in range(proof.numbers):
+        kept, value = proof.ranges[_ARRAYS + proof.arrays + position], floats_at(addresses[position])[0]
+        if position == 0:  # t is one more than the count
+            value += 1
+        if math.isinf(value):
+            value = math.nan
         changed |= kept.low != value
         _set(kept, value, value)
     return changed

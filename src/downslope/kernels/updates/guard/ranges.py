@@ -1,4 +1,4 @@
-"""Interval arithmetic on an elementwise formula, which can show that an update will be finite without making it.
+"""Interval arithmetic on a formula, which can show that an update will be finite without making it.
 
 Rounding never reverses an order, so ends that are worked out in the array's own precision bound every element.
 A range that may hold NaN or infinity has NaN as its ends.
@@ -9,6 +9,8 @@ import math
 
 import numpy as np
 
+from downslope.formula.lowering import lower
+from downslope.formula.symbols import CALLS, VIEWS, Node
 from downslope.formula.tracing import Formula
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.pointers import Pointer, struct
@@ -19,6 +21,9 @@ _OPERATIONS = (
 )
 _MULTIPLY, _ADD, _SUBTRACT, _DIVIDE, _CAST, _SQUARE, _SQRT, _WHERE, _NEGATIVE, _ABSOLUTE = range(10)
 _MAXIMUM, _MINIMUM, _LESS, _LESS_EQUAL, _EQUAL, _POWER, _SIGN, _FLOOR, _EXP, _LOG, _OTHER = range(10, 21)
+
+_SAME_RANGE = VIEWS | {"positive", "max", "min"}
+_GENERATED = {"eye": (0.0, 1.0), "normal": (-6.0, 6.0)}  # noise is made from uniform numbers of 23 bits
 
 _LEAST_SINGLE, _LEAST_DOUBLE = (float(np.finfo(kind).smallest_normal) for kind in (np.float32, np.float64))
 
@@ -39,11 +44,17 @@ class Operation(ctypes.Structure):
     z: int
 
 
+def can_bound(formula: Formula) -> bool:
+    """Ranges grow too loose to be of use when they pass through products of matrices."""
+    return not any(node.op in CALLS for node in formula.nodes)
+
+
 class RangeProgram:
     """A formula's operations, on a table of ranges that starts with one for each input.
 
     Attributes:
-        ranges: of the gradient, the rate, the weights, the slots, t and the scalars; then of all else.
+        ranges: of the gradient, the rate, the weights, the slots, t, the scalars and `kept_numbers`; then of all else.
+        kept_numbers: the nodes, such as norms, that stages work out before anything is written.
         operations: the first `fixed` of which depend only on constants.
         results: the positions of the new weights, slots and scalars.
     """
@@ -51,43 +62,79 @@ class RangeProgram:
     def __init__(self, formula: Formula, constants: tuple[float, ...], single: bool) -> None:
         names = ["g", "lr", "w", *(f"state.{name}" for name, _ in formula.slots), "t"]
         names += [f"state.{name}" for name, _ in formula.scalars]
-        self._values = [math.nan] * len(names) + list(constants)
+        self.kept_numbers = [node for node in sorted(lower(formula).kept) if formula.nodes[node].shape is None]
+        self._inputs, self._constants = [*names, *self.kept_numbers], constants
+        self._ranges = [(math.nan, math.nan)] * len(self._inputs)
         self._operations: list[Operation] = []
         self._nodes, self._single = formula.nodes, single
+        epsilon = float(np.finfo(np.float32 if single else np.float64).eps)
+        self._others = {"epsilon": (epsilon, epsilon), "seed": (0.0, 2.0**53)}
+        self._known: set[int] = set()
         self._places: list[int] = []
-        for op, args, shape in formula.nodes:
-            if op == "input":
-                self._places.append(names.index(args[0]) if args[0] in names else self._append("other", False, 0))
-            elif op == "constant":
-                self._places.append(len(names) + args[0])
-            else:
-                operands = [self._as_element(arg) if shape else self._places[arg] for arg in args]
-                is_square = op == "multiply" and args[0] == args[1]
-                self._places.append(self._append("square" if is_square else op, bool(shape), *operands))
+        for index, node in enumerate(formula.nodes):
+            self._places.append(self._place_of(index, node))
         arrays = [formula.weights, *(node for _, node in formula.slots)]
         results = [*map(self._as_element, arrays), *(self._places[node] for _, node in formula.scalars)]
         self.results = np.array(results, np.int64)
-        self.ranges = np.stack([self._values] * 2, axis=1)
+        self.ranges = np.array(self._ranges)
 
-        known, fixed, varying = set(range(len(names), len(names) + len(constants))), [], []
+        fixed, varying = [], []
         for operation in _needed(self._operations, results):
-            if known.issuperset((operation.x, operation.y, operation.z)):
-                known.add(operation.result)
+            if self._known.issuperset((operation.x, operation.y, operation.z)):
+                self._known.add(operation.result)
                 fixed.append(operation)
             else:
                 varying.append(operation)
         self.fixed, self.operations = len(fixed), (Operation * (len(fixed) + len(varying)))(*fixed, *varying)
 
+    def _place_of(self, index: int, node: Node) -> int:
+        op, args, shape = node
+        if (name := args[0] if op == "input" else index) in self._inputs:
+            return self._inputs.index(name)
+        if op == "input":  # or else state that the formula does not use
+            return self._given(*self._others.get(args[0], (math.nan, math.nan)))
+        if op == "constant":
+            return self._given(self._constants[args[0]], self._constants[args[0]])
+        if op in _GENERATED:
+            return self._given(*_GENERATED[op])
+        operands = [self._places[arg] if shape is None else self._as_element(arg) for arg in node.operands]
+        if op in _SAME_RANGE:
+            return operands[0]
+        if op == "sum":  # in any order, rounding at most doubles what a term adds
+            terms = math.prod(self._nodes[args[0]].shape or ()) / max(1, math.prod(shape or ()))
+            return self._append("multiply", True, operands[0], self._given(0.0, 2 * terms))
+        if op == "multiply" and args[0] == args[1]:
+            op = "square"
+        elif op == "multiply" and any(self._is_multiple(a, b) for a, b in (args, args[::-1])):
+            return self._scaled_square(*sorted(args))
+        return self._append(op, shape is not None, *operands)
+
+    def _is_multiple(self, node: int, of: int) -> bool:
+        op, args, shape = self._nodes[node]
+        return op == "multiply" and shape is not None and of in args
+
+    def _scaled_square(self, x: int, multiple: int) -> int:
+        """`c * x * x` is `c * |x| * |x|`, in which it shows that the sign is that of c."""
+        first, second = self._nodes[multiple].args
+        size = self._append("absolute", True, self._as_element(x))
+        factor = self._as_element(second if first == x else first)
+        return self._append("multiply", True, self._append("multiply", True, factor, size), size)
+
+    def _given(self, low: float, high: float) -> int:
+        self._known.add(len(self._ranges))
+        self._ranges.append((low, high))
+        return len(self._ranges) - 1
+
     def _as_element(self, node: int) -> int:
         """A number meets an array in the array's precision."""
         place = self._places[node]
-        return place if self._nodes[node].shape else self._append("cast", True, place)
+        return self._append("cast", True, place) if self._nodes[node].shape is None else place
 
     def _append(self, op: str, on_arrays: bool, *operands: int) -> int:
-        code, result = _OPERATIONS.index(op) if op in _OPERATIONS else _OTHER, len(self._values)
+        code, result = _OPERATIONS.index(op) if op in _OPERATIONS else _OTHER, len(self._ranges)
         x, y, z = (*operands, operands[0], operands[0])[:3]
         self._operations.append(Operation(code, on_arrays and self._single, result, x, y, z))
-        self._values.append(math.nan)
+        self._ranges.append((math.nan, math.nan))
         return result
 
 

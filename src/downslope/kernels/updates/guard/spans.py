@@ -11,10 +11,9 @@ from numba import types
 from downslope.kernels.runtime import vector_ir
 from downslope.kernels.runtime.compiling import compiled, machine_code
 from downslope.kernels.runtime.pointers import Pointer, address_of, copy_bytes, returning, struct
-from downslope.kernels.runtime.threads import portion
 from downslope.kernels.runtime.vector_ir import DOUBLE, INT, LINE, Value
 from downslope.kernels.updates.guard.ranges import Range, widen
-from downslope.kernels.updates.job import Update, share_out
+from downslope.kernels.updates.job import Update, elements_for, share_out
 
 # Which arrays a pass is over.
 WEIGHTS_ONLY, SLOTS_ONLY, EVERYTHING = 1, 2, 3
@@ -31,15 +30,13 @@ class Span(ctypes.Structure):
     width: int  # of an element, in bytes
     role: int  # WEIGHTS_ONLY or SLOTS_ONLY
     part: int
-    part_start: int  # among the elements of all weights, by which threads take what they will go on to update
-    part_size: int
 
 
 @struct
 class Spans(ctypes.Structure):
+    update: Pointer[Update]
     spans: Pointer[Span]
     count: int
-    size: int  # of all weights
     found: Pointer[Range]  # for each share and span; in the end, the first share's hold all
     survey_share: int
     copy_share: int
@@ -50,24 +47,24 @@ class Spans(ctypes.Structure):
 class SpanTable:
     """Owns a `Spans`, for each part's contiguous weights and slots."""
 
-    def __init__(self, parts: Sequence[Sequence[np.ndarray]], shares: int) -> None:
-        spans, start = [], 0
+    def __init__(self, parts: Sequence[Sequence[np.ndarray]], update: Update) -> None:
+        spans = []
         self._copies = []  # these take no memory until they are written
         for part, arrays in enumerate(parts):
             for array in arrays:
                 self._copies.append(np.empty_like(array))
                 role = WEIGHTS_ONLY if array is arrays[0] else SLOTS_ONLY
                 memory = address_of(array), address_of(self._copies[-1]), array.size, array.itemsize
-                spans.append(Span(*memory, role, part, start, arrays[0].size))
-            start += arrays[0].size
-        self._spans, self._found = (Span * len(spans))(*spans), (Range * (shares * len(spans)))()
+                spans.append(Span(*memory, role, part))
+        self._spans, self._found = (Span * len(spans))(*spans), (Range * (update.team.shares * len(spans)))()
         functions = map(machine_code, (_survey_share, _copy_share))
-        self.job = Spans(address_of(self._spans), len(spans), start, address_of(self._found), *functions)
+        self.job = Spans(address_of(update), address_of(self._spans), len(spans), address_of(self._found), *functions)
 
 
 @compiled
-def survey(spans: Spans, job: Update, roles: int) -> None:
+def survey(spans: Spans, roles: int) -> None:
     """Put in `found` a range for each of these arrays, which includes zero, and is not finite if the array is not."""
+    job = spans.update[0]
     shares = job.team.shares
     for index in range(shares * spans.count):
         spans.found[index].low = spans.found[index].high = 0.0
@@ -79,9 +76,9 @@ def survey(spans: Spans, job: Update, roles: int) -> None:
 
 
 @compiled
-def copy(spans: Spans, job: Update, backwards: int) -> None:
+def copy(spans: Spans, backwards: int) -> None:
     spans.backwards = backwards
-    share_out(job, spans.copy_share, spans)
+    share_out(spans.update[0], spans.copy_share, spans)
 
 
 def _survey_share(spans: Spans, share: int, shares: int) -> None:
@@ -105,11 +102,11 @@ def _copy_share(spans: Spans, share: int, shares: int) -> None:
 
 @compiled
 def _stretch(spans: Spans, span: Span, share: int, shares: int) -> tuple[int, int]:
-    if shares == 1:
-        return 0, span.count
-    low, high = portion(spans.size, share, shares)
-    size = max(span.part_size, 1)
-    start, stop = min(max(low - span.part_start, 0), size), min(max(high - span.part_start, 0), size)
+    """Each thread takes what it updates, which so stays in its cache."""
+    job = spans.update[0]
+    entry = job.entries[span.part]
+    start, stop = elements_for(job, entry, share, shares)
+    size = max(entry.size, 1)
     return int(span.count * (start / size)), int(span.count * (stop / size))
 
 
