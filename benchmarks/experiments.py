@@ -22,9 +22,9 @@ import downslope as ds
 import downslope.torch
 from benchmarks.timing import print_table, race
 from downslope.comparison.contenders import field
-from downslope.comparison.standings import Standings
+from downslope.comparison.judging.standings import Standings
 from downslope.comparison.tournament import Tournament
-from downslope.comparison.workers import one_by_one
+from downslope.comparison.workers.pools import one_by_one
 from downslope.comparison.workload import Effort, Job
 from downslope.rules.scheduling import scheduled
 from downslope.workloads.experiment.workload import ExperimentWorkload
@@ -56,7 +56,8 @@ class SOAPThroughout(ds.SOAP):
         return self
 
 
-MATRIX_RULES = {"muon": "muon", "soap": "soap", "soap throughout": SOAPThroughout()}
+BRISK = SOAPThroughout(betas=(0.9, 0.95), precondition_frequency=3)  # as docs/choosing.md advises for a small model
+MATRIX_RULES = {"muon": "muon", "soap": "soap", "brisk soap": BRISK}
 
 
 class Plain:
@@ -163,7 +164,7 @@ def sooner(name, steps, journal):
     # Our AdamW with torch's settings ends where torch's does.
     adamw = ds.AdamW(lr=torchs.lr, weight_decay=goal["weight_decay"])
     found = {"adamw": (steps, adamw)}
-    lengths = [steps * share // 20 for share in (2, 3, 4, 6, 8, 11, 15)]
+    lengths = [round(steps / 1.18**power) for power in range(15, 0, -1)]
     for label, optimizer in MATRIX_RULES.items():
         low, high = 0, len(lengths)
         while low < high:
@@ -177,16 +178,22 @@ def sooner(name, steps, journal):
 
 
 def timed(name, found, torchs):
-    def run(length, rule, optimizer=None):
-        trial = Plain(rule, length, 0)
+    """Time the shortest runs, and see on new seeds whether the soonest still ends as low as AdamW."""
+
+    def run(length, rule, optimizer=None, seed=0):
+        trial = Plain(rule, length, seed)
         trial.optimizer = optimizer or trial.optimizer
-        loss_of(name, trial)
+        return loss_of(name, trial)
 
     runs = {label: partial(run, *shortest) for label, shortest in found.items()}
-    seconds = race(runs | {"torch": partial(run, *found["adamw"], torchs)}, rounds=2)
-    label = min(found, key=seconds.get)
-    lengths = [found[each][0] if each in found else "–" for each in ("adamw", *MATRIX_RULES)]
-    return name, *lengths, label, seconds["torch"] / seconds[label]
+    runs["torch"] = partial(run, *found["adamw"], torchs)
+    seconds = race(runs, rounds=2)
+    sooner = {label: seconds["torch"] / seconds[label] for label in found}
+    best = max(sooner, key=sooner.get)
+    by_default = max(gain for label, gain in sooner.items() if label != "brisk soap")
+    ours, theirs = (geometric_mean(runs[label](seed=10**6 + n) for n in range(5)) for label in (best, "torch"))
+    lengths = [found[label][0] if label in found else "no gain" for label in ("adamw", *MATRIX_RULES)]
+    return name, *lengths, by_default, sooner[best], ours / theirs
 
 
 def main():
@@ -213,8 +220,10 @@ def main():
     else:
         found = [sooner(name, steps, options.journal) for name, steps in models.items() if name != "factorisation"]
         rows = [timed(*each) for each in found]
-        print_table(["Model", "AdamW's steps", "Muon's", "SOAP's", "SOAP throughout", "Soonest", "Times sooner"], rows)
-        print(f"Geometric mean: {geometric_mean(row[-1] for row in rows):.2f} times sooner")
+        means = [geometric_mean(row[column] for row in rows) for column in (-3, -2, -1)]
+        lengths = ["AdamW's steps", "Muon's", "SOAP's", "Brisk SOAP's"]
+        gains = ["Times sooner, at the defaults", "With brisk SOAP", "Its loss over AdamW's on new seeds"]
+        print_table(["Model", *lengths, *gains], [*rows, ["Geometric mean", *[""] * len(lengths), *means]])
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.timing import print_table
 from downslope.comparison.contenders import field
 from downslope.comparison.running import Venue, run_comparison
-from downslope.comparison.workers import on_threads
+from downslope.comparison.workers.pools import on_threads
 from downslope.rules import Momentum
 from downslope.tables import pose, prepare
 from downslope.workloads.table.dataset import Dataset

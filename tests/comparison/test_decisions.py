@@ -11,7 +11,7 @@ import downslope as ds
 from downslope.comparison.contenders import field
 from downslope.comparison.report.verdict import verdict_on
 from downslope.comparison.running import Venue, run_comparison
-from downslope.comparison.workers import one_by_one
+from downslope.comparison.workers.pools import one_by_one
 from downslope.comparison.workload import Effort, Outcome
 
 USUAL = {"level": 1.0, "noise": 0.0, "steepness": 0.5, "best": 0.6, "seconds": 1.0, "swing": 0.0, "cliff": math.inf}

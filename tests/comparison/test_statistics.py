@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from downslope.comparison.statistics import mean_of, typical_gap
+from downslope.comparison.judging.statistics import mean_of, typical_gap
 
 
 def no_rows(values):

@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from downslope.comparison.axes import DECAY, RATE, wanted_axes
-from downslope.comparison.leeway import floor_of
-from downslope.comparison.tuning import Tuner
-from downslope.comparison.valleys import lowest_point
+from downslope.comparison.judging.leeway import floor_of
+from downslope.comparison.search.axes import DECAY, RATE, wanted_axes
+from downslope.comparison.search.tuning import Tuner
+from downslope.comparison.search.valleys import lowest_point
 
 LENGTH = 100
 

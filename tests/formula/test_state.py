@@ -101,7 +101,7 @@ def test_the_side_not_taken_is_not_worked_out():
 
     stages = lower(trace(rule_of(update, ("q",)), (6, 4))[0]).stages
     assert sum(isinstance(stage, Call) for stage in stages) == 2
-    every_time = [stage for stage in stages if not stage.guard]
+    every_time = [stage for stage in stages if not stage.condition]
     assert all(isinstance(stage, Loop) and (stage.shape is None or not stage.keeps) for stage in every_time)
     assert [name for stage in every_time for name, _ in stage.commits] == ["w"]
 

@@ -159,7 +159,7 @@ def _table(
 
 def _compare(**arguments: Any) -> "Study":
     """Show the progress, and for an error in the user's code their own traceback."""
-    from downslope.comparison.display import displayed
+    from downslope.comparison.report.display import displayed
     from downslope.study import compare
 
     try:

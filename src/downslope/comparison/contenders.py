@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, Literal, NamedTuple
 
 from downslope import schedules
-from downslope.comparison.axes import DECAY, RATE, Axis, Point, Search, axis_for, wanted_axes, with_value
+from downslope.comparison.search.axes import DECAY, RATE, Axis, Point, Search, axis_for, wanted_axes, with_value
 from downslope.rules import Rule, named
 from downslope.rules.scanning import rounded
 from downslope.rules.scheduling import SCHEDULES

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import joblib
 
 from downslope.comparison.journal import Journal
+from downslope.comparison.judging.ranking import results_of
 from downslope.comparison.progress import Clock, Listener
-from downslope.comparison.ranking import results_of
 from downslope.comparison.results import Results
 from downslope.comparison.tournament import RunAll, Tournament
-from downslope.comparison.workers import cluster_in_use
+from downslope.comparison.workers.pools import cluster_in_use
 from downslope.comparison.workload import Effort, Workload
 from downslope.storage import StrPath
 
@@ -59,6 +59,6 @@ def _workers(
 ) -> AbstractContextManager[RunAll]:
     if cluster is None:
         return here()
-    from downslope.comparison.cluster import on_cluster
+    from downslope.comparison.workers.cluster import on_cluster
 
     return on_cluster(workload, cluster)

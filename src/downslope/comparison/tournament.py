@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import Literal
 
 from downslope.comparison.journal import Journal
-from downslope.comparison.scale import Scale
-from downslope.comparison.standings import Luck, Reruns, Standings
-from downslope.comparison.tuning import Tuner, short_length
+from downslope.comparison.judging.scale import Scale
+from downslope.comparison.judging.standings import Luck, Reruns, Standings
+from downslope.comparison.search.tuning import Tuner, short_length
 from downslope.comparison.workload import Effort, Job, Outcome, Workload
 
 RunAll = Callable[[Sequence[Job]], Iterator[tuple[Job, Outcome]]]  # yields each job as it finishes

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from downslope.comparison.axes import Point
 from downslope.comparison.contenders import Contender, Setting
+from downslope.comparison.search.axes import Point
 from downslope.rules import Rule
 from downslope.rules.scheduling import scheduled
 

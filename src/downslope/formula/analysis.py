@@ -5,24 +5,24 @@ from collections.abc import Sequence
 from downslope.formula.symbols import Node
 from downslope.formula.tracing import Formula
 
-Guard = frozenset[tuple[int, bool]]  # holds if each of these numbers has this truth value
-ALWAYS: Guard = frozenset()
+Condition = frozenset[tuple[int, bool]]  # holds if each of these numbers has this truth value
+ALWAYS: Condition = frozenset()
 
 _IDENTITY = -1
 
 
-def guards_of(formula: Formula) -> dict[int, Guard]:
+def conditions_of(formula: Formula) -> dict[int, Condition]:
     """Return the nodes that the results depend on, each with the tests of `np.where` that all its uses lie behind."""
     results = [formula.weights, *(node for _, node in (*formula.slots, *formula.scalars)), *formula.totals]
-    guards = dict.fromkeys(results, ALWAYS)
+    conditions = dict.fromkeys(results, ALWAYS)
     for index, node in reversed(list(enumerate(formula.nodes))):
-        if index in guards:
-            uses = [guards[index]] * len(node.operands)
+        if index in conditions:
+            uses = [conditions[index]] * len(node.operands)
             if node.op == "where" and formula.nodes[node.args[0]].shape is None:
-                uses[1:] = [guards[index] | {(node.args[0], truth)} for truth in (True, False)]
+                uses[1:] = [conditions[index] | {(node.args[0], truth)} for truth in (True, False)]
             for operand, use in zip(node.operands, uses, strict=True):
-                guards[operand] = guards.get(operand, use) & use
-    return guards
+                conditions[operand] = conditions.get(operand, use) & use
+    return conditions
 
 
 def symmetric_products(nodes: Sequence[Node]) -> set[int]:

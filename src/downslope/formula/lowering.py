@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from downslope.formula.analysis import ALWAYS, Guard, guards_of, symmetric_products
+from downslope.formula.analysis import ALWAYS, Condition, conditions_of, symmetric_products
 from downslope.formula.symbols import CALLS, ELEMENTWISE, GENERATORS, REDUCTIONS, TRANSCENDENTAL, VIEWS, Node, Shape
 from downslope.formula.tracing import Formula
 
@@ -23,7 +23,7 @@ Commits = tuple[tuple[str, int], ...]  # inputs by name, each with the node that
 class Loop(NamedTuple):
     """One pass over the elements of a shape. Without a shape, it only works out numbers."""
 
-    guard: Guard
+    condition: Condition
     shape: Shape | None
     reads: tuple[int, ...]  # inputs, constants, what earlier stages kept, and views of those
     numbers: tuple[int, ...]  # worked out first, once
@@ -35,7 +35,7 @@ class Loop(NamedTuple):
 class Call(NamedTuple):
     """A product or a decomposition of what is in memory."""
 
-    guard: Guard
+    condition: Condition
     node: int
     symmetric: bool
 
@@ -55,7 +55,7 @@ class Program(NamedTuple):
     formula: Formula
     stages: tuple[Stage, ...]
     advance: Loop  # commits the scalars, after all else
-    guards: dict[int, Guard]  # when each node is needed
+    conditions: dict[int, Condition]  # when each node is needed
     kept: frozenset[int]  # the nodes that stages leave in memory
 
     @property
@@ -79,8 +79,8 @@ def source_of(nodes: tuple[Node, ...], index: int) -> int:
 class _Lowering:
     def __init__(self, formula: Formula) -> None:
         self.formula, self.nodes = formula, formula.nodes
-        self.guards, self.symmetric = guards_of(formula), symmetric_products(formula.nodes)
-        self.kept: dict[int, Guard] = {}  # the nodes that stages have put in memory, and when they do
+        self.conditions, self.symmetric = conditions_of(formula), symmetric_products(formula.nodes)
+        self.kept: dict[int, Condition] = {}  # the nodes that stages have put in memory, and when they do
         self.stages: list[Stage] = []
 
     def program(self) -> Program:
@@ -91,27 +91,27 @@ class _Lowering:
 
         commits = self._commits()
         scalars = tuple((f"state.{name}", node) for name, node in self.formula.scalars)
-        for (shape, guard), results in [*commits.items(), ((None, ALWAYS), scalars)]:
-            self._prepare([node for _, node in results], shape, guard)
+        for (shape, condition), results in [*commits.items(), ((None, ALWAYS), scalars)]:
+            self._prepare([node for _, node in results], shape, condition)
         loops = self._in_safest_order([self._loop(*key, commits=results) for key, results in commits.items()])
         self._save_overwritten(loops)
         self.stages += loops
         advance = self._loop(None, ALWAYS, commits=scalars)
-        return Program(self.formula, tuple(self.stages), advance, self.guards, frozenset(self.kept))
+        return Program(self.formula, tuple(self.stages), advance, self.conditions, frozenset(self.kept))
 
-    def _commits(self) -> dict[tuple[Shape | None, Guard], Commits]:
+    def _commits(self) -> dict[tuple[Shape | None, Condition], Commits]:
         """Sort the arrays to write into loops. One that keeps its old value is left alone."""
-        commits: dict[tuple[Shape | None, Guard], Commits] = defaultdict(tuple)
+        commits: dict[tuple[Shape | None, Condition], Commits] = defaultdict(tuple)
         results = [("w", self.formula.weights), *((f"state.{name}", node) for name, node in self.formula.slots)]
         for name, index in results:
-            node, guard = self.nodes[index], ALWAYS
+            node, condition = self.nodes[index], ALWAYS
             if node.op == "where" and self.formula.shape is not None and self.nodes[node.args[0]].shape is None:
                 test, *sides = node.args
                 for truth, (new, old) in ((True, sides), (False, sides[::-1])):
                     if self.nodes[old].args == (name,) and self.nodes[new].shape == node.shape:
-                        index, guard = new, frozenset({(test, truth)})
+                        index, condition = new, frozenset({(test, truth)})
             if name == "w" or self.nodes[index].args != (name,):
-                commits[node.shape, guard] += ((name, index),)
+                commits[node.shape, condition] += ((name, index),)
         return commits
 
     def _in_safest_order(self, loops: list[Loop]) -> list[Loop]:
@@ -144,18 +144,18 @@ class _Lowering:
                     self.kept[source] = ALWAYS
             written |= names
 
-    def _is_kept(self, index: int, guard: Guard) -> bool:
-        return index in self.kept and self.kept[index] <= guard | self.guards[index]
+    def _is_kept(self, index: int, condition: Condition) -> bool:
+        return index in self.kept and self.kept[index] <= condition | self.conditions[index]
 
-    def _is_in_memory(self, index: int, guard: Guard) -> bool:
+    def _is_in_memory(self, index: int, condition: Condition) -> bool:
         source = source_of(self.nodes, index)
-        return self.nodes[source].op in ("input", "constant") or self._is_kept(source, guard)
+        return self.nodes[source].op in ("input", "constant") or self._is_kept(source, condition)
 
-    def _keep(self, index: int, guard: Guard) -> None:
+    def _keep(self, index: int, condition: Condition) -> None:
         """Add the stages that put a node in memory."""
         index = source_of(self.nodes, index)
-        node, own = self.nodes[index], self.guards[index]
-        if self._is_in_memory(index, guard):
+        node, own = self.nodes[index], self.conditions[index]
+        if self._is_in_memory(index, condition):
             return
         if node.op in CALLS:
             self._keep_tests(own)
@@ -166,66 +166,68 @@ class _Lowering:
         elif node.op in REDUCTIONS:
             self._reduce(index)
         else:
-            self._prepare([index], node.shape, guard | own)
-            self.stages.append(self._loop(node.shape, guard | own, keeps=(index,)))
-            self.kept[index] = guard | own
+            self._prepare([index], node.shape, condition | own)
+            self.stages.append(self._loop(node.shape, condition | own, keeps=(index,)))
+            self.kept[index] = condition | own
 
     def _reduce(self, index: int) -> None:
         """Add a pass for a reduction, and for all others of the same shape that are ready."""
-        (operand,), guard = self.nodes[index].args, self.guards[index]
+        (operand,), condition = self.nodes[index].args, self.conditions[index]
         shape = self.nodes[operand].shape
-        self._prepare([operand], shape, guard)
+        self._prepare([operand], shape, condition)
 
         def can_join(other: int) -> bool:
             op, args, _ = self.nodes[other]
             if op not in REDUCTIONS or other in self.kept or self.nodes[args[0]].shape != shape:
                 return False
-            return self.guards[other] == guard and not self._lacking(args, shape, guard)
+            return self.conditions[other] == condition and not self._lacking(args, shape, condition)
 
-        reductions = tuple(filter(can_join, sorted(self.guards)))
+        reductions = tuple(filter(can_join, sorted(self.conditions)))
         if reductions:  # preparing may have done this one along with another
-            keeps = reductions + self._worth_keeping(self._loop(shape, guard, keeps=reductions))
-            self.stages.append(self._loop(shape, guard, keeps=keeps))
-            self.kept |= dict.fromkeys(keeps, guard)
+            keeps = reductions + self._worth_keeping(self._loop(shape, condition, keeps=reductions))
+            self.stages.append(self._loop(shape, condition, keeps=keeps))
+            self.kept |= dict.fromkeys(keeps, condition)
 
     def _worth_keeping(self, loop: Loop) -> tuple[int, ...]:
         """The last slow step of a loop that the new weights need too, if it can wait for them in the cache."""
-        if loop.guard or math.prod(loop.shape or ()) > _IN_CACHE:
+        if loop.condition or math.prod(loop.shape or ()) > _IN_CACHE:
             return ()
         _, again = self._fuse([self.formula.weights], loop.shape, ALWAYS)
         return tuple(step for step in loop.steps if step in again and self.nodes[step].op in _SLOW)[-1:]
 
-    def _keep_tests(self, guard: Guard) -> None:
-        for test, _ in sorted(guard):
+    def _keep_tests(self, condition: Condition) -> None:
+        for test, _ in sorted(condition):
             self._keep(test, ALWAYS)
 
-    def _prepare(self, roots: list[int], shape: Shape | None, guard: Guard) -> None:
+    def _prepare(self, roots: list[int], shape: Shape | None, condition: Condition) -> None:
         """Add the stages that a loop for these nodes must follow."""
-        self._keep_tests(guard)
-        while lacking := self._lacking(roots, shape, guard):
-            self._keep(min(lacking), guard)
+        self._keep_tests(condition)
+        while lacking := self._lacking(roots, shape, condition):
+            self._keep(min(lacking), condition)
 
-    def _lacking(self, roots: Iterable[int], shape: Shape | None, guard: Guard) -> list[int]:
-        reads, _ = self._fuse(roots, shape, guard)
-        return [read for read in reads if not self._is_in_memory(read, guard)]
+    def _lacking(self, roots: Iterable[int], shape: Shape | None, condition: Condition) -> list[int]:
+        reads, _ = self._fuse(roots, shape, condition)
+        return [read for read in reads if not self._is_in_memory(read, condition)]
 
-    def _fuse(self, roots: Iterable[int], shape: Shape | None, guard: Guard) -> tuple[list[int], list[int]]:
+    def _fuse(self, roots: Iterable[int], shape: Shape | None, condition: Condition) -> tuple[list[int], list[int]]:
         """Return what a loop for these nodes would read, and what it would work out."""
         reads, fused, pending = set(), set(), list(roots)
         while pending:
             index = pending.pop()
             node = self.nodes[index]
             fusable = (node.op in ELEMENTWISE or node.op in GENERATORS) and node.shape in (None, shape)
-            if not fusable or self._is_kept(index, guard):
+            if not fusable or self._is_kept(index, condition):
                 reads.add(index)
             elif index not in fused:
                 fused.add(index)
                 pending += node.args
         return sorted(reads), sorted(fused)
 
-    def _loop(self, shape: Shape | None, guard: Guard, keeps: tuple[int, ...] = (), commits: Commits = ()) -> Loop:
+    def _loop(
+        self, shape: Shape | None, condition: Condition, keeps: tuple[int, ...] = (), commits: Commits = ()
+    ) -> Loop:
         roots = [self.nodes[n].args[0] if self.nodes[n].op in REDUCTIONS else n for n in keeps]
-        reads, fused = self._fuse([*roots, *(node for _, node in commits)], shape, guard)
+        reads, fused = self._fuse([*roots, *(node for _, node in commits)], shape, condition)
         numbers = tuple(index for index in fused if self.nodes[index].shape is None)
         steps = tuple(index for index in fused if self.nodes[index].shape is not None)
-        return Loop(guard, shape, tuple(reads), numbers, steps, keeps, commits)
+        return Loop(condition, shape, tuple(reads), numbers, steps, keeps, commits)

@@ -5,13 +5,13 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any, Literal
 
-from downslope.comparison.axes import Search
 from downslope.comparison.contenders import BatchSize, Optimizers, field
-from downslope.comparison.display import displayed
+from downslope.comparison.judging.ranking import run_records, tuned_rules
 from downslope.comparison.progress import Listener
-from downslope.comparison.ranking import run_records, tuned_rules
+from downslope.comparison.report.display import displayed
 from downslope.comparison.results import Results
 from downslope.comparison.running import Venue
+from downslope.comparison.search.axes import Search
 from downslope.comparison.tournament import Tournament
 from downslope.settings import Count, Flag, Positive, Whole, require
 from downslope.storage import StrPath

@@ -28,7 +28,7 @@ def storage_of(dtype: torch.dtype) -> str:
 def state_names(routine: Routine) -> list[str]:
     """What a routine keeps. Plain gradient descent keeps nothing, not even a count."""
     formula = routine.formula
-    counts = any(formula.nodes[index].args == ("t",) for index in lower(formula).guards)
+    counts = any(formula.nodes[index].args == ("t",) for index in lower(formula).conditions)
     if counts or formula.slots or formula.scalars:
         return [*routine.clock_names, *(name for name, _ in formula.slots)]
     return []

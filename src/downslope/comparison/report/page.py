@@ -7,7 +7,7 @@ import numpy as np
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from matplotlib.ticker import MaxNLocator
 
-from downslope.comparison.leeway import FORGIVEN
+from downslope.comparison.judging.leeway import FORGIVEN
 from downslope.comparison.report import figures, wording
 from downslope.comparison.report.style import styled
 from downslope.comparison.report.verdict import low_ties

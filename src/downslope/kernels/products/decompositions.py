@@ -16,7 +16,7 @@ from downslope.kernels.runtime.pointers import Lanes, Place, Pointer, Real, addr
 
 
 @struct
-class QR(ctypes.Structure):
+class QRJob(ctypes.Structure):
     """`room` holds a panel for each block of the result's columns, and then each reflection's vector and factor."""
 
     out: Matrix
@@ -28,7 +28,7 @@ def qr_room(out: Matrix, lanes: int) -> int:
     return -(-out.columns // lanes) * lanes * out.rows + out.columns * (out.rows + 1)
 
 
-def reflect(job: QR, bases: Pointer[int], spare: Pointer[Real], start: int, stop: int) -> None:
+def reflect(job: QRJob, bases: Pointer[int], spare: Pointer[Real], start: int, stop: int) -> None:
     """Find the Householder reflections that make a matrix triangular, for a panel of its columns at a time."""
     room, matrix = data_of(job.room, bases, spare), data_of(job.matrix.place, bases, spare)
     panel, rows, columns = as_panel(room), job.out.rows, job.out.columns
@@ -43,7 +43,7 @@ def reflect(job: QR, bases: Pointer[int], spare: Pointer[Real], start: int, stop
             _apply_reflection(panel, v, j, rows)
 
 
-def expand(job: QR, bases: Pointer[int], spare: Pointer[Real], start: int, stop: int) -> None:
+def expand(job: QRJob, bases: Pointer[int], spare: Pointer[Real], start: int, stop: int) -> None:
     """Apply the reflections, last first, to a range of the identity's columns."""
     room, out = data_of(job.room, bases, spare), data_of(job.out.place, bases, spare)
     rows, columns, lanes = job.out.rows, job.out.columns, width(as_panel(room))
@@ -62,7 +62,7 @@ def expand(job: QR, bases: Pointer[int], spare: Pointer[Real], start: int, stop:
 
 
 @compiled
-def _reflections(job: QR, room: Pointer[Real]) -> Pointer[Real]:
+def _reflections(job: QRJob, room: Pointer[Real]) -> Pointer[Real]:
     lanes = width(as_panel(room))
     return room + -(-job.out.columns // lanes) * lanes * job.out.rows
 
@@ -95,7 +95,7 @@ def _apply_reflection(panel: Pointer[Lanes], v: Pointer[Real], first: int, rows:
 
 
 @struct
-class Eigh(ctypes.Structure):
+class EighJob(ctypes.Structure):
     out: Matrix
     matrix: Matrix
     room: Place
@@ -107,11 +107,11 @@ def eigh_room(side: int) -> int:
     return side * side + lapack.syevd_room(side)
 
 
-def eigh_of(out: Matrix, matrix: Matrix, room: Place, precision: np.dtype) -> Eigh:
-    return Eigh(out, matrix, room, address_of(lapack.library()), lapack.syevd_for(precision))
+def eigh_of(out: Matrix, matrix: Matrix, room: Place, precision: np.dtype) -> EighJob:
+    return EighJob(out, matrix, room, address_of(lapack.library()), lapack.syevd_for(precision))
 
 
-def eigh(job: Eigh, bases: Pointer[int], spare: Pointer[Real], start: int, stop: int) -> None:
+def eigh(job: EighJob, bases: Pointer[int], spare: Pointer[Real], start: int, stop: int) -> None:
     """The eigenvectors, in columns, of the symmetric matrix with this lower triangle. NaN if there are none."""
     room, matrix = data_of(job.room, bases, spare), data_of(job.matrix.place, bases, spare)
     out, side, finite = data_of(job.out.place, bases, spare), job.out.rows, True

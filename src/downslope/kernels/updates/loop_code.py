@@ -34,7 +34,7 @@ class Access(NamedTuple):
 class Step(NamedTuple):
     op: str
     args: tuple[int, ...]
-    guard: tuple[tuple[int, bool], ...] = ()  # skipped unless these numbers have these truth values
+    condition: tuple[tuple[int, bool], ...] = ()  # skipped unless these numbers have these truth values
 
 
 class Write(NamedTuple):
@@ -186,21 +186,21 @@ class _Emitter:
         for walk in reads:
             values[next(positions)] = self._read(walk, i, width)
         kind = ir.VectorType(self.real, width)
-        for op, args, guard in self.body.steps:
+        for op, args, condition in self.body.steps:
             if op in elements.GENERATORS:  # they take numbers as they are, and then positions
                 operands = [kind, *(self.numbers[arg] for arg in args[:-1]), values[args[-1]]]
             else:
                 operands = [values[arg] for arg in args]
-            values[next(positions)] = self._guarded(guard, _WORK[op], operands)
+            values[next(positions)] = self._only_if(condition, _WORK[op], operands)
         return values
 
-    def _guarded(self, guard: tuple[tuple[int, bool], ...], work: Callable[..., Value], args: list[Value]) -> Value:
-        if not guard:
+    def _only_if(self, condition: tuple[tuple[int, bool], ...], work: Callable[..., Value], args: list[Value]) -> Value:
+        if not condition:
             return work(self.b, *args)
-        b, (test, truth), before = self.b, guard[0], self.b.block
+        b, (test, truth), before = self.b, condition[0], self.b.block
         holds = b.fcmp_unordered("!=", self.numbers[test], DOUBLE(0))
         with b.if_then(holds if truth else b.not_(holds)):
-            result, inside = self._guarded(guard[1:], work, args), b.block
+            result, inside = self._only_if(condition[1:], work, args), b.block
         merged = b.phi(result.type)
         merged.add_incoming(result, inside)
         merged.add_incoming(constant(result.type, 0), before)

@@ -121,9 +121,9 @@ def _work_of(loop: Loop, program: Program, memory: Memory) -> Work:
         values[gradient[0]] = len(order) + len(steps) - 1
     for node in loop.steps:
         op, args, _ = nodes[node]
-        tests = sorted(program.guards[node] - loop.guard) if op in _WORTH_SKIPPING else []
-        guard = tuple((values[test], truth) for test, truth in tests if test in values)
-        steps.append(Step(op, tuple(values[arg] for arg in (*args, *{op} & GENERATORS)), guard))
+        tests = sorted(program.conditions[node] - loop.condition) if op in _WORTH_SKIPPING else []
+        condition = tuple((values[test], truth) for test, truth in tests if test in values)
+        steps.append(Step(op, tuple(values[arg] for arg in (*args, *{op} & GENERATORS)), condition))
         values[node] = len(order) + len(steps) - 1
 
     outputs = [Output(values[node], memory.inputs[name]) for name, node in loop.commits]

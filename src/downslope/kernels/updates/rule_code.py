@@ -71,10 +71,10 @@ class RuleCode:
 
     def _enrolled(self, stage: Stage, origin: lowering.Loop | lowering.Call) -> Stage:
         """Give a stage its tests, and count its cost."""
-        guard = origin.guard
-        tests = [Test(_place(self.memory.find(test)), truth) for test, truth in guard]
+        condition = origin.condition
+        tests = [Test(_place(self.memory.find(test)), truth) for test, truth in condition]
         stage.tests, stage.test_count = self._table(Test, tests), len(tests)
-        frequency = _SELDOM ** len(guard)
+        frequency = _SELDOM ** len(condition)
         self.cost += round(frequency * stage.cost)
         if stage.length > stage.grain:
             exchanged = math.prod(self._nodes[origin.node].shape or ()) if isinstance(origin, lowering.Call) else 0
@@ -110,7 +110,7 @@ class RuleCode:
 
     def _qr(self, out: Matrix, matrix: Matrix) -> list[Stage]:
         lanes = lane_count(self._precision)
-        job = self._held(decompositions.QR(out, matrix, self._room(decompositions.qr_room(out, lanes))))
+        job = self._held(decompositions.QRJob(out, matrix, self._room(decompositions.qr_room(out, lanes))))
         cost = 2 * out.rows * out.columns**2 // _TERMS_PER_UNIT
         return [
             Stage(self._code(decompositions.reflect), job, 1, 1, False, cost),

@@ -12,7 +12,7 @@ from downslope.formula.lowering import Program, lower
 from downslope.formula.tracing import Formula
 from downslope.torch import private
 from downslope.torch.backends.cuda_source import BLOCK, THREADS, kernel_source, only_loop, parameters_of
-from downslope.torch.backends.interpreter import Row, Run
+from downslope.torch.backends.interpreter import Evaluation, Row
 from downslope.torch.backends.tensors import TensorBatch
 from downslope.torch.state import precision_of, storage_of
 
@@ -24,7 +24,7 @@ class CudaBatch(TensorBatch):
 
     chunk = math.inf
 
-    def proceed(self, run: Run) -> None:
+    def proceed(self, run: Evaluation) -> None:
         weights = run.rows[0][0]
         with torch.cuda.device(weights.device):
             if kernel := checked_kernel(run.program.formula, weights.dtype, weights.device):
@@ -33,7 +33,7 @@ class CudaBatch(TensorBatch):
                 run.proceed()
 
 
-def launch(kernel: Kernel, run: Run) -> None:
+def launch(kernel: Kernel, run: Evaluation) -> None:
     loop = only_loop(run.program)
     for node in (*(node for node in loop.reads if run.program.formula.nodes[node].shape is None), *loop.numbers):
         run.work_out(node)
@@ -87,7 +87,7 @@ def machine_code(nvrtc: ctypes.CDLL, source: str, architecture: str) -> bytes:
 
 
 def _compare(kernel: Kernel, program: Program, dtype: torch.dtype, device: torch.device) -> None:
-    """Run both ways on a few blocks of values, all of a size at which each one shows in the result."""
+    """Evaluation both ways on a few blocks of values, all of a size at which each one shows in the result."""
     generator = torch.Generator().manual_seed(0)
 
     def sample(size: int) -> torch.Tensor:
@@ -100,7 +100,7 @@ def _compare(kernel: Kernel, program: Program, dtype: torch.dtype, device: torch
     expected: list[Row] = [[tensor.clone() for tensor in row] for row in rows]
     numbers = {index: sample(1).item() for index, node in enumerate(program.formula.nodes) if node.shape is None}
     scale = sample(1)[0].to(device)
-    fused, plain = (Run(program.formula, (), {}, side, scale) for side in (rows, expected))
+    fused, plain = (Evaluation(program.formula, (), {}, side, scale) for side in (rows, expected))
     fused.values, plain.values = dict(numbers), dict(numbers)
     launch(kernel, fused)
     plain.proceed()

@@ -17,7 +17,7 @@ from downslope.torch.state import precision_of
 Row = Sequence[Tensor]  # one parameter's (w, g, *slots)
 
 
-class _Task(NamedTuple):
+class _Leg(NamedTuple):
     """A stage, with the nodes that it works out in turn, and after each, those that will not be read again."""
 
     stage: Stage
@@ -25,7 +25,7 @@ class _Task(NamedTuple):
     spent: dict[int, list[int]]
 
 
-class Run:
+class Evaluation:
     """One update of rows that have the same formula, dtype and numbers.
 
     Args:
@@ -48,14 +48,14 @@ class Run:
         self._nodes, self._constants, self._numbers = formula.nodes, constants, numbers
         self._places = places_of(formula)
         self._weights = [row[0] for row in rows]
-        self._tasks = iter(_tasks(formula))
+        self._legs = iter(_legs(formula))
         self._borrowed: set[int] = set()  # the nodes that may share an input's memory
         self._results: dict[str, list[Tensor]] = {}
 
     def proceed(self) -> tuple[int, list[Tensor]] | None:
         """Go on to the next total, and return its node and each row's term; or else finish, and return None."""
-        for stage, nodes, spent in self._tasks:
-            if not isinstance(stage, Total) and not all(self._truth(test) == truth for test, truth in stage.guard):
+        for stage, nodes, spent in self._legs:
+            if not isinstance(stage, Total) and not all(self._truth(test) == truth for test, truth in stage.condition):
                 continue
             for node in nodes:
                 self.work_out(node)
@@ -84,7 +84,7 @@ class Run:
 
     def work_out(self, index: int) -> None:
         """Put a node among the values, unless it is there or lies on a side of `np.where` that is not taken."""
-        if index in self.values or any(self._is_ruled_out(*test) for test in self.program.guards[index]):
+        if index in self.values or any(self._is_ruled_out(*test) for test in self.program.conditions[index]):
             return
         node = self._nodes[index]
         operands = [self.values.get(operand) for operand in node.operands]
@@ -135,25 +135,25 @@ def places_of(formula: Formula) -> dict[str, int]:
 
 
 @functools.cache
-def _tasks(formula: Formula) -> list[_Task]:
+def _legs(formula: Formula) -> list[_Leg]:
     """Here each operation is a pass over memory, so a value that several loops need is worked out once."""
     program, nodes = lower(formula), formula.nodes
-    tasks: list[_Task] = []
+    legs: list[_Leg] = []
     known: set[int] = set()
-    last_read: dict[int, tuple[_Task, int]] = {}
+    last_read: dict[int, tuple[_Leg, int]] = {}
     for stage in program.stages:
-        tasks.append(_Task(stage, [node for node in _nodes_of(program, stage) if node not in known], defaultdict(list)))
-        for node in tasks[-1].nodes:
-            last_read |= dict.fromkeys(nodes[node].operands, (tasks[-1], node))
+        legs.append(_Leg(stage, [node for node in _nodes_of(program, stage) if node not in known], defaultdict(list)))
+        for node in legs[-1].nodes:
+            last_read |= dict.fromkeys(nodes[node].operands, (legs[-1], node))
         if isinstance(stage, Total):  # all parameters wait here, and together they cannot hold much
             known.clear()
         else:
-            known |= {node for node in tasks[-1].nodes if stage.guard <= program.guards[node]}
+            known |= {node for node in legs[-1].nodes if stage.condition <= program.conditions[node]}
     results = {node for stage in program.stages if isinstance(stage, Loop) for _, node in stage.commits}
-    for node, (task, reader) in last_read.items():
+    for node, (leg, reader) in last_read.items():
         if nodes[node].shape is not None and node not in results:
-            task.spent[reader].append(node)
-    return tasks
+            leg.spent[reader].append(node)
+    return legs
 
 
 def _nodes_of(program: Program, stage: Stage) -> list[int]:

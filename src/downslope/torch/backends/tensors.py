@@ -13,7 +13,7 @@ from downslope.formula.lowering import Total, lower
 from downslope.formula.symbols import NOISE_SEED
 from downslope.formula.tracing import Formula
 from downslope.kernels.updates.updater import Part, require_matching_totals
-from downslope.torch.backends.interpreter import Row, Run
+from downslope.torch.backends.interpreter import Evaluation, Row
 from downslope.torch.private import without_autocast
 from downslope.torch.state import States, precision_of
 
@@ -89,7 +89,7 @@ class TensorBatch(Batch):
         for rows in self._alike(gradients):
             first = next(iter(rows))
             part, numbers = self.members[first].part, self._numbers(first, rates)
-            run = Run(part.formula, self.constants[first].tolist(), numbers, list(rows.values()), scale, skip)
+            run = Evaluation(part.formula, self.constants[first].tolist(), numbers, list(rows.values()), scale, skip)
             runs.append((list(rows), run))
         with without_autocast(device):
             self._finish([(self.members[indices[0]].part.group, run) for indices, run in runs])
@@ -98,7 +98,7 @@ class TensorBatch(Batch):
                     self.clocks[indices, position] = scalar
                 self.clocks[indices, 0] += 1
 
-    def proceed(self, run: Run) -> tuple[int, list[Tensor]] | None:
+    def proceed(self, run: Evaluation) -> tuple[int, list[Tensor]] | None:
         return run.proceed()
 
     def _alike(self, gradients: list[Tensor | None]) -> Iterator[dict[int, Row]]:
@@ -123,7 +123,7 @@ class TensorBatch(Batch):
         epsilon = torch.finfo(precision_of(self.members[index].parameter)).eps
         return numbers | {"lr": rates[part.group], "t": count + 1, "seed": part.seed, "epsilon": epsilon}
 
-    def _finish(self, runs: list[tuple[int, Run]]) -> None:
+    def _finish(self, runs: list[tuple[int, Evaluation]]) -> None:
         """Take the runs, each with its group, from total to total."""
         while runs:
             waiting = []
@@ -141,5 +141,5 @@ class TensorBatch(Batch):
 @functools.cache
 def _goes_alone(formula: Formula) -> bool:
     """Whether parameters can differ in their noise, or in which stages they take."""
-    is_guarded = any(stage.guard for stage in lower(formula).stages if not isinstance(stage, Total))
-    return is_guarded or NOISE_SEED in dict(formula.scalars)
+    is_conditional = any(stage.condition for stage in lower(formula).stages if not isinstance(stage, Total))
+    return is_conditional or NOISE_SEED in dict(formula.scalars)

@@ -10,12 +10,12 @@ from pickle import PicklingError
 from typing import Any
 
 from downslope.comparison.contenders import Contender
-from downslope.comparison.packing import packed
+from downslope.comparison.report.source import source_of
 from downslope.comparison.results import values_of
 from downslope.comparison.running import Venue, run_comparison
-from downslope.comparison.source import source_of
 from downslope.comparison.tournament import RunAll, Tournament
-from downslope.comparison.workers import in_processes, one_by_one
+from downslope.comparison.workers.packing import packed
+from downslope.comparison.workers.pools import in_processes, one_by_one
 from downslope.comparison.workload import Effort, Job, scheduled_rule
 from downslope.rules.rule import has_evaluation_weights
 from downslope.workloads.experiment.isolation import devices, environments

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 from downslope.comparison.contenders import rule_from
-from downslope.comparison.source import keywords, source_of
+from downslope.comparison.report.source import keywords, source_of
 from downslope.rules import RULES, Muon, Rule
 from downslope.settings import Rate
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from downslope.comparison.contenders import Contender, Setting
 from downslope.comparison.fingerprint import fingerprint
-from downslope.comparison.source import keywords
+from downslope.comparison.report.source import keywords
 from downslope.comparison.workload import Job, Outcome, scheduled_rule
 from downslope.rules import Rule
 from downslope.stepping.guard import NonFiniteError

@@ -11,7 +11,7 @@ from downslope.comparison.contenders import Contender
 from downslope.comparison.results import values_of
 from downslope.comparison.running import Venue, run_comparison
 from downslope.comparison.tournament import Tournament
-from downslope.comparison.workers import on_threads
+from downslope.comparison.workers.pools import on_threads
 from downslope.tables import warn
 from downslope.workloads.table.arguments import Posed
 from downslope.workloads.table.dataset import Dataset

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from downslope import schedules
 from downslope.comparison.contenders import Setting
-from downslope.comparison.source import keywords, source_of
+from downslope.comparison.report.source import keywords, source_of
 from downslope.comparison.tournament import FIRST_RERUN
 from downslope.comparison.workload import Job
 from downslope.estimators import MLPClassifier, MLPRegressor

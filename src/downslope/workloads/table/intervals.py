@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from downslope.comparison.statistics import Interval, critical
+from downslope.comparison.judging.statistics import Interval, critical
 
 _HEAVIEST = 0.95
 _CAUTION = 2.5  # with these, intervals held 19 times in 20 on simulated log-normal and Student's errors

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score, confusion_matrix, precision_recall_curve
 
-from downslope.comparison.statistics import Interval
+from downslope.comparison.judging.statistics import Interval
 from downslope.tables.task.scores import row_losses
 from downslope.workloads.table.dataset import Dataset
 from downslope.workloads.table.intervals import mean_loss, over_rows, proportion

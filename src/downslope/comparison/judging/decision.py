@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
+from downslope.comparison.judging.standings import MARGIN, Standings
+from downslope.comparison.judging.statistics import Variance
 from downslope.comparison.results import Decision, Doubt, Reason, Saving, Standing
-from downslope.comparison.standings import MARGIN, Standings
-from downslope.comparison.statistics import Variance
 from downslope.comparison.tournament import Tournament
 from downslope.comparison.workload import Job
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope.comparison.axes import DECAY, RATE
+from downslope.comparison.judging.scale import Scale
 from downslope.comparison.results import Tried
-from downslope.comparison.scale import Scale
+from downslope.comparison.search.axes import DECAY, RATE
 from downslope.comparison.tournament import Tournament
 from downslope.rules.scanning import Line, best_of
 

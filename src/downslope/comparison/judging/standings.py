@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downslope.comparison.scale import Scale
-from downslope.comparison.statistics import Estimate, Interval, mean_of, typical_gap
+from downslope.comparison.judging.scale import Scale
+from downslope.comparison.judging.statistics import Estimate, Interval, mean_of, typical_gap
 from downslope.comparison.workload import Outcome
 from downslope.rules.scanning import Line
 

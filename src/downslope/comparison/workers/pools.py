@@ -11,9 +11,9 @@ from typing import Any
 
 import cloudpickle
 
-from downslope.comparison import private
-from downslope.comparison.packing import unpacked
 from downslope.comparison.tournament import RunAll
+from downslope.comparison.workers import private
+from downslope.comparison.workers.packing import unpacked
 from downslope.comparison.workload import Job, Outcome, Workload
 
 _sent: dict[str, Workload] = {}  # in a worker process, the workload that it was sent

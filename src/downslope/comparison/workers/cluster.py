@@ -11,9 +11,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from uuid import uuid4
 
-from downslope.comparison.packing import packed, unpacked
 from downslope.comparison.tournament import RunAll
-from downslope.comparison.workers import run_remotely
+from downslope.comparison.workers.packing import packed, unpacked
+from downslope.comparison.workers.pools import run_remotely
 from downslope.comparison.workload import Job, Outcome, Workload
 
 try:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from downslope.comparison.contenders import DEFAULT_SCHEDULE
-from downslope.comparison.decision import decide
-from downslope.comparison.leeway import leeway_of
+from downslope.comparison.judging.decision import decide
+from downslope.comparison.judging.leeway import leeway_of
+from downslope.comparison.judging.standings import MARGIN, Standings
 from downslope.comparison.results import FORMAT, Method, Results, Standing
-from downslope.comparison.standings import MARGIN, Standings
 from downslope.comparison.tournament import Tournament
 from downslope.comparison.workload import Outcome, scheduled_rule
 from downslope.rules import Rule

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
 
-from downslope.comparison.axes import DECAY, RATE, Axis, Point
-from downslope.comparison.valleys import best_choice, cliff_above, lowest_point
+from downslope.comparison.search.axes import DECAY, RATE, Axis, Point
+from downslope.comparison.search.valleys import best_choice, cliff_above, lowest_point
 from downslope.comparison.workload import Job
 from downslope.rules.scanning import Line, beside_best, best_of
 

@@ -1,0 +1,1 @@
+"""From the reruns to who wins, who ties, and what to use."""

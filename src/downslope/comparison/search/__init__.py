@@ -1,0 +1,1 @@
+"""Finding each contender's best setting, on an equal budget."""
