@@ -83,7 +83,7 @@ def test_no_success_at_a_point_worse_than_the_start():
 
 def test_pickles_and_serves_basinhopping():
     local = {"method": pickle.loads(pickle.dumps(METHOD)), "jac": lambda x: 4 * x**3 - 4 * x + 0.5}
-    result = basinhopping(lambda x: x**4 - 2 * x**2 + x / 2, [1.0], 8, stepsize=2, minimizer_kwargs=local, rng=0)
+    result = basinhopping(lambda x: x**4 - 2 * x**2 + x / 2, [1.0], 8, stepsize=2, minimizer_kwargs=local, seed=0)
     assert result.x == pytest.approx(min(np.roots([4, 0, -4, 0.5])), abs=1e-4)
 
 
