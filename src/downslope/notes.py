@@ -26,12 +26,16 @@ class Fix(NamedTuple):
         return f"{self.purpose}, pass {self.keyword}={value} to {function}."
 
     def in_command(self) -> str:
+        return f"{self.purpose}, pass {self.flag}."
+
+    @property
+    def flag(self) -> str:
         keyword, value = self.keyword.replace("_", "-"), self.value
         if isinstance(value, dict):
             [(value, keyword)] = value.items()
         if value is None or isinstance(value, bool):
-            return f"{self.purpose}, pass --{'no-' if value is False else ''}{keyword}."
-        return f"{self.purpose}, pass --{keyword} {shlex.quote(str(value))}."
+            return f"--{'no-' if value is False else ''}{keyword}"
+        return f"--{keyword} {shlex.quote(str(value))}"
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def test_inspect_describes_the_rows_that_training_gets():
     y = np.where(Z < -1, -100, Z)
     pd.DataFrame({"z": Z, "site": np.where(Z > 1, "dune", "hill"), "y": np.where(Z > 1, np.nan, y)}).to_csv("t.csv")
     lines = {line.split()[0]: line for line in run("inspect t.csv --target y").output.splitlines() if line.strip()}
-    assert "left out: constant" in lines["site"] and "-100 to" in lines["y"] and "gap" not in lines["y"]
+    assert "left out: constant" in lines["site"] and "-100 to" in lines["y"] and "missing" not in lines["y"]
 
 
 @pytest.mark.parametrize(

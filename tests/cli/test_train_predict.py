@@ -125,7 +125,11 @@ def test_predict_counts_the_rows_that_are_unlike_any_in_training(folder, tmp_pat
     strange = TABLE.drop(columns="price")
     strange.loc[:1, "note"], strange.loc[:2, "size"], strange.loc[9, "size"] = "new", 80, np.nan
     notes = run("predict", folder / "price.npz", save(strange, tmp_path / "t.csv"), "--out", tmp_path / "o.csv").stderr
-    for note in ("2 rows have a level .*'note'", "3 rows have a value far .*'size'", "1 row has a gap .*'size'"):
+    for note in (
+        "2 rows have a level .*'note'",
+        "3 rows have a value far .*'size'",
+        "1 row has a missing .*'size'",
+    ):
         assert re.search(note, notes)
 
 

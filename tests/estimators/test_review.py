@@ -1,6 +1,7 @@
 """What the held-out rows tell: ranges, and the columns that matter."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -70,3 +71,12 @@ def test_the_columns_that_matter_are_found_among_very_many(form):
     X = (np.random.default_rng(0).random((1000, 400)) < 0.1).astype(float)
     model = MLPClassifier(random_state=0).fit(form(X), X[:, [7, 250, 399]].any(axis=1))
     assert model.feature_importances_[[7, 250, 399]].sum() > 0.8
+
+
+def test_groups_are_not_scored_on_their_own_targets():
+    random = np.random.default_rng(0)
+    patient = np.repeat(np.arange(100), 6)
+    X = pd.DataFrame({"dose": random.normal(size=600), "patient": pd.Categorical(patient)})
+    y = X["dose"] + random.normal(size=100)[patient]
+    model = MLPRegressor(n_networks=3, max_iter=15, random_state=0).fit(X, y, groups=patient)
+    assert model.held_out_scores_["rmse"] > 0.8  # nothing can foretell a new patient's own part, which is 1

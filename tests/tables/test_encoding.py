@@ -100,3 +100,26 @@ def test_a_wide_sparse_matrix_stays_sparse_bounded_and_untouched():
 def test_a_table_past_the_limit_is_refused_before_any_work():
     with pytest.raises(ValueError, match="limit of 4,294,967,296"):
         Encoder().fit(np.broadcast_to(0.0, (MAX_ENCODED_VALUES // 1000 + 1, 1000)))
+
+
+@pytest.mark.parametrize("related", ["copies", "groups"])
+def test_mean_targets_come_from_neither_a_rows_copies_nor_its_group(related):
+    rng = np.random.default_rng(0)
+    who = np.tile(np.arange(1000), 3)
+    size = rng.normal(size=1000)[who] if related == "copies" else rng.normal(size=3000)
+    X, y = pd.DataFrame({"size": size, "who": pd.Categorical(who.astype(str))}), rng.normal(size=(1000, 1))[who]
+    means = Encoder("scale").fit_transform(X, y, groups=who if related == "groups" else None)[:, 1]
+    assert abs(np.corrcoef(means, y[:, 0])[0, 1]) < 0.15
+
+
+def test_rows_that_are_equal_by_chance_still_teach_each_other():
+    rng = np.random.default_rng(0)
+    town = np.tile(np.arange(1000), 3)
+    y = rng.normal(size=(1000, 1))[town]
+    means = Encoder("scale").fit_transform(categories(town.astype(str)), y)[:, 0]
+    assert np.corrcoef(means, y[:, 0])[0, 1] > 0.8
+
+
+def test_threads_do_not_change_the_encoding():
+    X = np.random.default_rng(0).normal(size=(9000, 5))
+    np.testing.assert_array_equal(Encoder().fit_transform(X, workers=3), Encoder().fit_transform(X))

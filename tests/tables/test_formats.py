@@ -249,3 +249,16 @@ def test_one_odd_cell_does_not_overrule_what_a_model_learned(trained, usual, odd
 def test_short_rows_that_would_be_padded_past_the_limit_are_refused(save):
     with pytest.raises(ValueError, match="4 GiB"):
         read_table(save(",".join(f"c{i}" for i in range(10_000)) + "\n" + "1,2\n" * 10**6))
+
+
+def test_one_stray_date_does_not_turn_amounts_into_dates(save):
+    pay = [20_000 + 1700 * i for i in range(40)]
+    with pytest.warns(TableWarning, match="1 stray cell: '2024-01-02'"):
+        frame = read_table(save("pay,n\n" + "".join(f"{cell},1\n" for cell in [*pay, "2024-01-02"])))
+    assert frame["pay"].tolist()[:-1] == pay
+
+
+def test_infinities_leave_a_column_of_few_numbers_numeric(save):
+    with pytest.warns(TableWarning, match="20 stray cells: 'inf'"):
+        frame = read_table(save("ratio,n\n" + "0.5,1\n1,2\n2,3\ninf,4\n-inf,5\n" * 10))
+    assert frame["ratio"].sum() == 35

@@ -226,7 +226,7 @@ def test_subtotals_are_not_rows(save, labels, arranged):
     with pytest.warns(TableWarning) as caught:
         frame = read_table(path)
     assert frame.to_numpy().tolist() == SALES
-    assert any("as subtotals" in str(warning.message) for warning in caught)
+    assert any("or subtotals" in str(warning.message) for warning in caught)
     assert read_for(Schema.learn(frame), path)[0]["sales"].astype(float).tolist() == frame["sales"].tolist()
     assert len(read(path, footer=0).frame) >= len(SALES) + len(GROUPS)
 
@@ -265,3 +265,21 @@ def test_a_model_gets_rows_that_are_blank_but_for_their_names(save):
     schema = Schema.learn(read_table(save("land,a,b\n" + "".join(LANDS))))
     path = save("land,a,b\nMalta,,\n" + "".join(LANDS[:9]) + ",,\nNauru,,\n" + "".join(LANDS[9:]))
     assert len(read_for(schema, path)[0]) == 33
+
+
+@pytest.mark.parametrize("copies", [1, 10])
+@pytest.mark.parametrize("footer", [",{a},{b}", ",{a},", "Average,201.5,15.5", "Total,{a},{b}\nMean:,201.5,15.5"])
+def test_a_bare_sum_or_an_average_at_the_end_is_not_a_row(save, footer, copies):
+    path = save("land,a,b\n" + "".join(LANDS * copies) + footer.format(a=6045 * copies, b=462 * copies))
+    with pytest.warns(TableWarning, match="as totals"):
+        assert len(read_table(path)) == 30 * copies
+
+
+@pytest.mark.parametrize("last", [",99999,99999", ",6045,12"])
+def test_a_last_row_of_large_numbers_is_data(save, last):
+    assert len(read_table(save("land,a,b\n" + "".join(LANDS) + last))) == 31
+
+
+def test_joined_files_whose_columns_differ_in_order_are_refused(save):
+    with pytest.raises(ValueError, match="row 32 repeats the header in another order"):
+        read_table(save(HEADER + ROWS + "brand,b,a\n" + ROWS))

@@ -23,7 +23,7 @@ _READING = [
     click.option("--footer", type=click.IntRange(0), metavar="N", help="Rows to leave out at the end."),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--dates", type=click.Choice(["dmy", "mdy", "ymd"]), help="The order of day, month and year."),
-    click.option("--missing", multiple=True, metavar="VALUE", help="A word or number that means a gap."),
+    click.option("--missing", multiple=True, metavar="VALUE", help="A word or number that means a missing value."),
     click.option("--not-missing", multiple=True, metavar="VALUE", help="A word or number that is a real value."),
     click.option("--keep-case", is_flag=True, help="Keep labels apart that differ only in letter case."),
     *(

@@ -66,7 +66,7 @@ def show_reading(name: str, shape: tuple[int, int], guesses: Sequence["Guess"]) 
 def show_columns(columns: Iterable[Mapping[str, Any]]) -> None:
     """Print the result of `describe`."""
     rows = [(c["name"], c["kind"], f"{c['gaps']:,}", f"{c['distinct']:,}", c["example"], c["remark"]) for c in columns]
-    show_rows(["Column", "Kind", "Gaps", "Distinct", "Values", ""], rows, right=["Gaps", "Distinct"])
+    show_rows(["Column", "Kind", "Missing", "Distinct", "Values", ""], rows, right=["Missing", "Distinct"])
 
 
 def show_notes(notes: Iterable[object], stderr: bool = False) -> None:

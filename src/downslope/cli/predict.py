@@ -19,7 +19,7 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 _STRANGE = {
     "level": "a level that training never saw, which counts as the average level",
     "far": "a value far outside the training range",
-    "gap": "a gap where training had none",
+    "gap": "a missing value where training had none",
 }
 
 

@@ -15,7 +15,7 @@ from downslope.estimators.ensemble.training import Training
 from downslope.estimators.ensemble.trees import suits_trees
 from downslope.estimators.fitted import Fitted
 from downslope.estimators.growing import grown, with_filled, without_trees
-from downslope.estimators.inputs import checked_weights
+from downslope.estimators.inputs import check_rows, checked_groups, checked_weights
 from downslope.estimators.model import Model, Review
 from downslope.estimators.model_file import write_model
 from downslope.estimators.parameters import Parameters
@@ -44,7 +44,7 @@ class MLP(Fitted, Parameters):
 
     def _learn_encoding(self, model: Model, rows: Rows) -> None:
         """Fit a new model's encoder to its training rows."""
-        model.encoder.fit(rows.X, model.target.standardised(rows.y))
+        model.encoder.fit(rows.X, model.target.standardised(rows.y), rows.groups)
 
     def _rivals(self, target: Target) -> list[Target]:
         """Return other ways to learn a new model's target, for held-out rows to choose among."""
@@ -77,7 +77,7 @@ class MLP(Fitted, Parameters):
         earlier = getattr(self, "model_", None) if self.warm_start else None
         columns, table = (earlier.columns, earlier.columns.read(X, self)) if earlier else Columns.learn(X, self)
         given = self._rows(table, y, sample_weight, "sample_weight")
-        rows, groups = without_weightless(given, groups)
+        rows = without_weightless(given._replace(groups=checked_groups(groups, len(given.y))))
         if earlier:
             model = self._continued(earlier, rows)
         else:
@@ -88,15 +88,15 @@ class MLP(Fitted, Parameters):
             validation = self._rows(columns.read(X_val, self), y_val, sample_weight_val, "sample_weight_val")
             validation = self._reweighted(validation, rows, model.target)
             model.target = model.target.allowing(validation.y)
-        rows, groups = without_weightless(self._reweighted(rows, rows, model.target), groups)
-        division = self._divided(model, rows, groups, validation)
+        rows = without_weightless(self._reweighted(rows, rows, model.target))
+        division = self._divided(model, rows, validation)
         division = self._encoded(model, division)[model.target] if earlier else self._set_up(model, division)
 
         stops = bool(self.early_stopping and division.validates)
         recipes = self._recipes(division.training_rows, model.encoder.width, model.target.outputs, stops)
         return self._train(model, recipes, division)
 
-    def _divided(self, model: Model, rows: Rows, groups: np.ndarray | None, validation: Rows | None) -> Division:
+    def _divided(self, model: Model, rows: Rows, validation: Rows | None) -> Division:
         """Decide how many folds there are, and which rows each validates on."""
         count, y = len(rows.y), model.target.standardised(rows.y)
         holds_out = self.early_stopping and validation is None and count >= FEWEST_TO_HOLD_OUT
@@ -104,7 +104,8 @@ class MLP(Fitted, Parameters):
         folds = _folds_of(model) or self._folds(round(count * (1 - fraction)), rows.X.shape[1])
         if not fraction:
             return Division(rows, folds, validation=validation)
-        held_out = hold_out(y, folds, fraction, copies(rows.X) if groups is None else groups, model.seed)
+        groups = copies(rows.X) if rows.groups is None else rows.groups
+        held_out = hold_out(y, folds, fraction, groups, model.seed)
         if self.n_networks == 1 and held_out:  # no network trains on these, so the encoder must not see them either
             training = np.delete(np.arange(count), held_out[0])
             return Division(rows.take(training), folds, validation=rows.take(held_out[0]))
@@ -120,7 +121,7 @@ class MLP(Fitted, Parameters):
 
     def _encoded(self, model: Model, division: Division, *rivals: Target) -> dict[Any, Division]:
         rows, validation = division.rows, division.validation
-        inputs = model.encoder.transform(rows.X, model.target.standardised(rows.y), self._workers())
+        inputs = model.encoder.transform(rows.X, model.target.standardised(rows.y), rows.groups, self._workers())
         validation_inputs = validation and model.encoder.transform(validation.X)
         return {target: division.encoded(inputs, validation_inputs, target) for target in (model.target, *rivals)}
 
@@ -159,8 +160,7 @@ class MLP(Fitted, Parameters):
 
     def _rows(self, table: Typed, y: Any, weight: Any, weight_name: str) -> Rows:
         y = self._checked_target(y)
-        if len(y) != table.shape[0]:
-            raise ValueError(f"Found input variables with inconsistent numbers of samples: {[table.shape[0], len(y)]}")
+        check_rows(table.shape[0], len(y))
         return Rows(table, y, checked_weights(weight, len(y), weight_name))
 
     def _new_model(self, columns: Columns, rows: Rows, target: Target, y: Any) -> Model:

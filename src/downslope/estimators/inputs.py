@@ -55,6 +55,20 @@ def checked_weights(weight: Any, rows: int, name: str) -> np.ndarray | None:
     return weight
 
 
+def checked_groups(groups: Any, rows: int) -> np.ndarray | None:
+    """Return a label for each row."""
+    if groups is not None:
+        groups = column_or_1d(groups)
+        check_rows(rows, len(groups))
+    return groups
+
+
+def check_rows(expected: int, found: int) -> None:
+    """Refuse a target or groups with another number of rows than the table."""
+    if found != expected:
+        raise ValueError(f"Found input variables with inconsistent numbers of samples: {[expected, found]}")
+
+
 def _array(y: Any) -> np.ndarray:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")

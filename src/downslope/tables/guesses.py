@@ -29,7 +29,7 @@ class Corrections:
         footer: Rows to leave out at the end. Blank rows do not count.
         decimal: The decimal mark, "." or ",".
         dates: The order of day, month and year: "dmy", "mdy" or "ymd".
-        missing: More words or numbers that mean a gap.
+        missing: More words or numbers that mean a missing value.
         not_missing: Words or numbers that are real values, such as "NA" or 999.
         keep_case: Whether labels that differ only in letter case stay apart.
         kinds: "number", "category" or "date" by column. It is never taken for an id, and its labels never merged.
@@ -69,11 +69,16 @@ class Corrections:
 
 @dataclass(frozen=True)
 class Guess:
-    """One decision of the reader, and the flag that overrules it."""
+    """One decision of the reader, and what overrules it."""
 
     what: str
     value: str
-    flag: str
+    fix: Fix | None
+
+    @property
+    def flag(self) -> str:
+        """The command's flag for that."""
+        return self.fix.flag if self.fix else ""
 
 
 @dataclass
@@ -83,8 +88,9 @@ class Log:
     guesses: list[Guess] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
-    def guess(self, what: str, value: str, flag: str) -> None:
-        self.guesses.append(Guess(what, value, flag))
+    def guess(self, what: str, value: str, keyword: str | None = None, other: object = None) -> None:
+        """Record a decision, with the keyword of `Corrections` that overrules it and perhaps its `other` value."""
+        self.guesses.append(Guess(what, value, Fix("To correct it", keyword, other) if keyword else None))
 
     def note(self, kind: str, text: str, *columns: Hashable, fix: Fix | None = None) -> None:
         self.notes.append(Note(kind, text, columns, fix))

@@ -17,12 +17,13 @@ FEWEST_TO_HOLD_OUT = 20
 
 
 class Rows(NamedTuple):
-    """Inputs, targets and weights, and once they are encoded, the effects of the target's trend if it has one."""
+    """Inputs, targets and weights. A table's rows may have groups, and encoded ones the effects of a trend."""
 
     X: Any
     y: np.ndarray
     weight: np.ndarray | None = None
     effects: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def take(self, chosen: np.ndarray) -> "Rows":
         """Return the rows with these numbers."""
@@ -31,8 +32,8 @@ class Rows(NamedTuple):
 
     def targets(self, chosen: np.ndarray) -> "Rows":
         """Return the same, without the inputs."""
-        weight, effects = (None if part is None else part[chosen] for part in (self.weight, self.effects))
-        return Rows(None, self.y[chosen], weight, effects)
+        weight, effects, groups = (None if part is None else part[chosen] for part in self[2:])
+        return Rows(None, self.y[chosen], weight, effects, groups)
 
     def weighted(self, factors: np.ndarray | None) -> "Rows":
         """Return the rows with their weights multiplied by these."""
@@ -125,16 +126,11 @@ def copies(table: Typed) -> np.ndarray:
     return numbers if numbers.max() >= max(FEWEST_TO_HOLD_OUT, len(numbers) / 6) else np.arange(len(numbers))
 
 
-def without_weightless(rows: Rows, groups: Any) -> tuple[Rows, np.ndarray | None]:
-    """Leave out the rows of weight zero, and their groups, so that they shape neither the encoding nor the folds."""
-    if groups is not None:
-        from sklearn.utils import check_consistent_length, column_or_1d  # slow to import, and only for training
-
-        groups = column_or_1d(groups)
-        check_consistent_length(rows.y, groups)
+def without_weightless(rows: Rows) -> Rows:
+    """Leave out the rows of weight zero, so that they shape neither the encoding nor the folds."""
     if rows.weight is None or rows.weight.all():
-        return rows, groups
+        return rows
     kept = np.flatnonzero(rows.weight)
     if not len(kept):
         raise ValueError("class_weight gives every row a weight of zero.")
-    return rows.take(kept), None if groups is None else groups[kept]
+    return rows.take(kept)

@@ -1,6 +1,5 @@
 """Giving each column of text its type, with the other columns as evidence."""
 
-from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
@@ -19,12 +18,13 @@ from downslope.tables.guesses import MARKS, ORDERS, Log, Origin, Spelling
 from downslope.tables.threads import map_on_threads, readers_for
 from downslope.tables.wording import counted, listed, shorten
 
-_CONVENTIONS: dict[str | None, tuple[str, str]] = {
-    ".": ("decimal point", "--decimal ,"),
-    ",": ("decimal comma", "--decimal ."),
-    "dmy": ("day first", "--dates mdy"),
-    "mdy": ("month first", "--dates dmy"),
-    "ymd": ("year first", "--dates dmy"),
+# Each convention's name, and the keyword and value for its likeliest rival.
+_CONVENTIONS: dict[str | None, tuple[str, str, str]] = {
+    ".": ("decimal point", "decimal", ","),
+    ",": ("decimal comma", "decimal", "."),
+    "dmy": ("day first", "dates", "mdy"),
+    "mdy": ("month first", "dates", "dmy"),
+    "ymd": ("year first", "dates", "dmy"),
 }
 _MOST_LOST = 100
 
@@ -100,7 +100,7 @@ class Typist:
     def __init__(self, origin: Origin, log: Log) -> None:
         self._origin, self._log = origin, log
         self._gap_words: set[str] = set()
-        self._decisions: dict[tuple[str, str], list[Hashable]] = defaultdict(list)
+        self._decisions: dict[str, tuple[list[Hashable], tuple[Any, ...]]] = {}
 
     def type_columns(self, columns: Sequence[pd.Series]) -> dict[Hashable, pd.Series]:
         """Return each column as numbers, dates or labels."""
@@ -117,9 +117,13 @@ class Typist:
 
         arrays = {text.name: self._values(text) for text in valued}
         arrays |= {text.name: self._labels(text) for text in texts if not text.values}
-        for (what, flag), names in self._decisions.items():
-            self._log.guess(what, "in " + listed(names, 4), flag)
+        for what, (names, correction) in self._decisions.items():
+            self._log.guess(what, "in " + listed(names, 4), *correction)
         return {series.name: pd.Series(arrays[series.name], series.index, copy=False) for series in columns}
+
+    def _decide(self, name: Hashable, what: str, *correction: object) -> None:
+        """Record a guess about a column, to be shown once for all the columns that share it."""
+        self._decisions.setdefault(what, ([], correction))[0].append(name)
 
     def _gaps(self, words: frozenset[str]) -> set[str]:
         return {*words, *self._origin.missing} - {*self._origin.not_missing}
@@ -151,7 +155,7 @@ class Typist:
             if fix:
                 return pd.array(text.cells, TEXT)
         if values.convention in (",", *ORDERS) or (values.ambiguous and spelling.assumed):
-            self._decisions[_CONVENTIONS[spelling.convention]].append(name)
+            self._decide(name, *_CONVENTIONS[spelling.convention])
 
         result = self._dates(text, learned) if dated else self._numbers(text)
         note_strays(text.series, "date" if dated else "number", text.cells, result, self._log)
@@ -168,7 +172,9 @@ class Typist:
             change = f"{_CONVENTIONS[order][0]}, and were {_CONVENTIONS[learned][0]} in training"
             self._log.note("order", f"The dates in {text.name!r} are read {change}.", text.name)
         if text.values.short_years:
-            self._decisions["two-digit years are 1950 to 2049", ""].append(text.name)
+            self._decide(text.name, "two-digit years are 1950 to 2049")
+        if len(text.values.serials):
+            self._decide(text.name, "44562 is 2022-01-01, as in a spreadsheet", "kinds", {text.name: "number"})
         return text.values.read(order)
 
     def _numbers(self, text: _Text) -> np.ndarray:
@@ -179,7 +185,7 @@ class Typist:
             spelling.as_thousands = numerals.ambiguous[-4] != spelling.convention
         if spelling.unit:
             what = "12% is 0.12" if spelling.unit == "%" else f"unit {spelling.unit!r} taken off"
-            self._decisions[what, "--category"].append(name)
+            self._decide(name, what, "kinds", {name: "category"})
         if numerals.mixed:
             self._log.note("mixed", f"The column {name!r} has decimal points and commas. Both are decimals.", name)
         return whole_if_possible(numerals.read(spelling.convention, spelling.percent))
@@ -194,7 +200,7 @@ class Typist:
         for word in sorted(gaps & GAPS_OR_LABELS - {*self._origin.missing}):
             if is_label(word, counts, self._gap_words):
                 gaps.remove(word)
-                self._decisions[f"{word!r} is a label", f"--missing {word}"].append(name)
+                self._decide(name, f"{word!r} is a label", "missing", word)
             else:
                 text.remember(is_in(text.written, gaps & GAPS_OR_LABELS))
         self._log_gaps(name, gaps)
@@ -211,4 +217,4 @@ class Typist:
 
     def _log_gaps(self, name: Hashable, words: set[str]) -> None:
         for word in sorted(words - {""}):
-            self._decisions[f"{word!r} is a gap", "--not-missing"].append(name)
+            self._decide(name, f"{word!r} means missing", "not_missing", word)

@@ -29,6 +29,7 @@ _CENTURIES = {
 }
 # dateutil finds a date in almost any text, so it is shown only what has a month and a year.
 _IS_DATE = rf"\d{{4}}\W(0?[1-9]-|1[0-2]-|{_MONTH}\W+)\d|(\d\w*\W*(OF )?)?{_MONTH}(.*\D)?\d{{4}}\b"
+_NEAR = np.timedelta64(10 * 365, "D")
 _FORMATS = "ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed"  # the last is slow
 _DURATION = (
     r"^(?:(?P<days>-?\d+) DAYS?,? )?(?P<sign>[+-])?(?P<h>\d+)"
@@ -42,14 +43,16 @@ class Dates:
     valid: np.ndarray  # which cells are dates
     convention: str | None  # the order of day, month and year, if the column shows it
     ambiguous: str | None  # one of the cells that depend on the order, if there are any
+    serials: np.ndarray  # the distinct dates that are written as a spreadsheet's count of days
 
     def __init__(self, cells: pa.Array) -> None:
         self._codes, distinct = pd.factorize(pd.Series(cells, dtype=TEXT))
         text = pd.Series(distinct).str.removesuffix(".0")
         self._plain = _parse(text.where(text.str.match(r"\d{4}-\d\d($|-)|\d{8}($|T)")), "ISO8601")
-        serials = text[text.str.fullmatch(r"\d{5}([.,]\d+)?")]  # a spreadsheet's count of days
+        serials = text[text.str.fullmatch(r"\d{5}([.,]\d+)?")]
         seconds = np.round(serials.str.replace(",", ".").to_numpy(float) * 86_400)
-        self._plain[serials.index] = np.datetime64("1899-12-30") + seconds.astype("timedelta64[s]")
+        self.serials = np.datetime64("1899-12-30") + seconds.astype("timedelta64[s]")
+        self._plain[serials.index], self._is_serial = self.serials, np.isin(self._codes, serials.index)
         self._rest = _respelled(_upper(text[np.isnat(self._plain)]), _RESPELLINGS)
         self._by_order: dict[str, np.ndarray] = {}
 
@@ -61,6 +64,14 @@ class Dates:
         self.ambiguous = text[self._rest.index[differ.argmax()]] if differ.any() else None
         self.valid = ~np.isnat(self.read(self.convention))
         self.short_years = not self._rest.str.contains(r"\d{4}").all()
+
+    def are_plausible(self) -> bool:
+        """Whether any serial numbers lie near the written dates. Otherwise a date has strayed among amounts."""
+        written = self.read(self.convention)[self.valid & ~self._is_serial]
+        if len(written) >= len(self.serials) or not len(written):
+            return len(written) > 0
+        near = (self.serials > written.min() - _NEAR) & (self.serials < written.max() + _NEAR)
+        return bool(near.mean() > 0.9)
 
     def assume(self, agreed: str | None, separator: str | None) -> str | None:
         """Return an ambiguous column's order: that which other columns agree on, or day first if it has dots."""

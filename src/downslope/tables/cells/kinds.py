@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 from downslope.tables.cells.dates import Dates
 from downslope.tables.cells.labels import is_as_common
 from downslope.tables.cells.numbers import Numerals
-from downslope.tables.cells.text import as_mask, count_of, matches
+from downslope.tables.cells.text import as_mask, count_of, is_in, matches
 
 _SAMPLE = 300
 _FEW_CELLS = 1000  # reading all of these costs less than trying a sample first
 _FEW_LEVELS = 50
+_INFINITIES = [sign + word for sign in ("", "-") for word in ("inf", "Inf", "Infinity")]
 
 
 def examine(cells: pa.Array, nones: int) -> Numerals | Dates | None:
@@ -27,12 +28,12 @@ def examine(cells: pa.Array, nones: int) -> Numerals | Dates | None:
         return None
     sample = present.take(np.arange(0, len(present), 1 + len(present) // _SAMPLE))
     best: Numerals | Dates | None = None
-    for reader in (Numerals, Dates):
-        found = 0 if best is None else best.valid.sum()
-        is_cheap = reader is Numerals and len(present) <= _FEW_CELLS
-        if found < len(present) and (is_cheap or _mostly_fit(sample, reader)):
-            examined = reader(cells)
-            best = examined if examined.valid.sum() > found else best
+    if len(present) <= _FEW_CELLS or _mostly_fit(sample, Numerals):
+        best = Numerals(cells)
+    found = best.valid.sum() if best else 0
+    if found < len(present) and _mostly_fit(sample, Dates):
+        dates = Dates(cells)
+        best = dates if dates.valid.sum() > found and dates.are_plausible() else best
     return best if best and _few_strays(cells, best.valid) else None
 
 
@@ -67,6 +68,9 @@ def _few_strays(cells: pa.Array, valid: np.ndarray) -> bool:
     """Whether the cells that are not values are slips, rather than labels such as the last of 1, 2, 3, "4+"."""
     good = valid.sum()
     bad = len(cells) - cells.null_count - good
+    if bad and good:
+        infinite = is_in(cells, _INFINITIES)
+        bad, valid = bad - infinite.sum(), valid | infinite
     if bad <= 1 or bad >= good:
         return bool(bad < good)
     words = len(cells.filter(~valid).drop_null().unique())

@@ -75,10 +75,14 @@ class Categories:
         """Return the one-hot rows for these places."""
         return self._rows.take(places, axis=0, mode="clip")
 
-    def training_averages(self, places: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Return each training row's averages as other rows give them, or a network would read its target there."""
+    def training_averages(self, places: np.ndarray, targets: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """Return each training row's averages as other rows give them, or a network would read its target there.
+
+        Rows that share a number in `units`, which count from 0, tell nothing of each other.
+        """
         averages = np.empty(targets.shape)
-        parts = np.random.default_rng(0).permutation(len(places)) % _PARTS
+        units = units if units.any() else np.arange(len(places))
+        parts = np.random.default_rng(0).permutation(units.max() + 1)[units] % _PARTS
         for part in range(_PARTS):
             own = parts == part
             averages[own] = self._means(places[~own], targets[~own])[places[own]]

@@ -4,12 +4,14 @@ from dataclasses import asdict
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from downslope.tables.encoding.budget import bins_for, check_encoded_size, levels_for
 from downslope.tables.encoding.categories import Categories
 from downslope.tables.encoding.numbers import Numbers
 from downslope.tables.encoding.typed import DATE_PARTS, Typed, date_parts
+from downslope.tables.task.duplicates import records
 from downslope.tables.threads import map_on_threads
 
 Treatment = Literal["bins", "scale", "none"]
@@ -48,11 +50,11 @@ class Encoder:
         self.dates: list[int] = []
         self._sparse_scale: np.ndarray | None = None
 
-    def fit(self, X: Any, y: np.ndarray | None = None) -> Self:
+    def fit(self, X: Any, y: np.ndarray | None = None, groups: Any = None) -> Self:
         """Learn from training rows.
 
         Given `y` (class numbers, or a matrix of scaled values), a column with very many levels also gets each
-        level's mean target.
+        level's mean target. A training row's is taken from neither its copies nor its group.
         """
         table = Typed.of(X)
         rows, columns = table.shape
@@ -69,21 +71,21 @@ class Encoder:
         targets = np.empty((rows, 0)) if y is None else _targets(y, _count_of_averages(y))
         self.categories = {j: Categories.learn(labels, levels, targets) for j, labels in table.categories.items()}
         sample = np.random.default_rng(0).integers(rows, size=_SAMPLE_ROWS) if rows > _SAMPLE_ROWS else slice(None)
-        averages = [block[sample] for block in self.averages(self.places(table), y)]
+        averages = [block[sample] for block in self._averages_of(table, self.places(table), y, groups)]
         values = np.asarray(self.values(table.take(sample), averages), np.float64)
         self.dense = Numbers.learn(values, self.bins(table, values), scaled=self.numbers != "none")
         check_encoded_size(rows, self.width)
         return self
 
-    def fit_transform(self, X: Any, y: np.ndarray | None = None, workers: int = 1) -> Any:
+    def fit_transform(self, X: Any, y: np.ndarray | None = None, groups: Any = None, workers: int = 1) -> Any:
         """Learn from training rows, and return their matrix."""
         table = Typed.of(X)
-        return self.fit(table, y).transform(table, y, workers)
+        return self.fit(table, y, groups).transform(table, y, groups, workers)
 
-    def transform(self, X: Any, y: np.ndarray | None = None, workers: int = 1) -> Any:
+    def transform(self, X: Any, y: np.ndarray | None = None, groups: Any = None, workers: int = 1) -> Any:
         """Return the matrix for any rows. A row's numbers do not depend on the rows beside it.
 
-        For the training rows themselves pass `y`, so that each row's mean targets are taken from other rows.
+        For the training rows themselves pass `y` and any `groups`, so that their mean targets come from other rows.
         """
         table = Typed.of(X)
         if (dense := self.dense) is None:
@@ -91,7 +93,7 @@ class Encoder:
         if isinstance(table.matrix, np.ndarray) and dense.leaves_alone(table.matrix):
             return np.ascontiguousarray(table.matrix, np.float32)
         places = self.places(table)
-        averages = self.averages(places, y)
+        averages = self._averages_of(table, places, y, groups)
         matrix = np.empty((table.shape[0], self.width), np.float32)
 
         def encode(rows: slice) -> None:
@@ -109,12 +111,19 @@ class Encoder:
         """Return for each category each row's place among its levels."""
         return {j: category.places(table.columns[j]) for j, category in self.categories.items()}
 
-    def averages(self, places: Places, y: np.ndarray | None = None) -> list[np.ndarray]:
-        """Return the rows' mean targets, for each category that has them."""
-        averaged = [(category, places[j]) for j, category in self.categories.items() if category.averages.size]
-        if y is None or len(y) < _FEWEST_TO_CROSS_FIT:
-            return [category.averages[rows] for category, rows in averaged]
-        return [c.training_averages(rows, _targets(y, c.averages.shape[1])) for c, rows in averaged]
+    def averages(self, places: Places) -> list[np.ndarray]:
+        """Return new rows' mean targets, for each category that has them."""
+        return [category.averages[places[j]] for j, category in self.categories.items() if category.averages.size]
+
+    def _averages_of(self, table: Typed, places: Places, y: np.ndarray | None, groups: Any) -> list[np.ndarray]:
+        averaged = {j: category for j, category in self.categories.items() if category.averages.size}
+        if y is None or len(y) < _FEWEST_TO_CROSS_FIT or not averaged:
+            return self.averages(places)
+        if groups is None:
+            units = records(table.comparable(), [j for j in range(table.shape[1]) if j not in averaged])
+        else:
+            units = pd.factorize(groups, use_na_sentinel=False)[0]
+        return [c.training_averages(places[j], _targets(y, c.averages.shape[1]), units) for j, c in averaged.items()]
 
     def values(self, table: Typed, averages: list[np.ndarray]) -> np.ndarray:
         """Return the matrix that `dense` encodes."""

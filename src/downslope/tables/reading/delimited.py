@@ -17,7 +17,7 @@ import pyarrow.csv
 from downslope.notes import Fix, refusal
 from downslope.tables.guesses import Corrections, Log
 from downslope.tables.limits import check_size, check_width
-from downslope.tables.reading.layout import Grid
+from downslope.tables.reading.grid import Grid
 
 # In order of preference: a comma inside a cell is much commoner than a tab or a semicolon.
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
@@ -40,8 +40,8 @@ def read_text(data: bytes, corrections: Corrections, log: Log, expected: str | N
     skip, given = corrections.skip or 0, corrections.separator
     quote = None if corrections.quote == "none" else corrections.quote
     separator = {"tab": "\t", "space": " "}.get(given, given) if given else _find_separator(data, quote, skip)
-    log.guess("encoding", encoding, "--encoding")
-    log.guess("separator", _SEPARATORS.get(separator, separator.strip() or "space"), "--separator")
+    log.guess("encoding", encoding, "encoding")
+    log.guess("separator", _SEPARATORS.get(separator, separator.strip() or "space"), "separator")
 
     dialect = _Dialect(separator, quote)
     if quote == '"' and b"\\" in data and b'\\"' in data and not dialect.is_valid(dialect.lines(data)):

@@ -22,7 +22,7 @@ from downslope.tables.cells.series import as_frame
 from downslope.tables.guesses import Corrections, Log
 from downslope.tables.limits import check_size, check_width
 from downslope.tables.reading.delimited import read_text
-from downslope.tables.reading.layout import Grid
+from downslope.tables.reading.grid import Grid
 from downslope.tables.reading.workbook import read_sheet
 from downslope.tables.wording import listed
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from downslope.tables.cells.labels import GAPS_AMONG_NUMBERS
 from downslope.tables.guesses import Corrections
 from downslope.tables.names import name_key
-from downslope.tables.reading.totals import BARE_TOTAL, TOTAL, amounts, is_grand_total, mentions_total
+from downslope.tables.reading.totals import AVERAGE, BARE_TOTAL, TOTAL, amounts, dwarfs, is_grand_total, mentions_total
 
 Row = list[str]
 
@@ -116,10 +116,21 @@ class Sample:
     def _is_total(self, row: Row, above: list[Row]) -> bool:
         """Whether a row is called a total and looks like one, since Total may also be a name."""
         label = next(filter(None, row))
-        if not TOTAL.fullmatch(label) or row.index(label) in self.labels(row):
+        is_average = AVERAGE.fullmatch(label) and len(above) >= _ENOUGH_ROWS and not self.strict
+        if not (is_average or TOTAL.fullmatch(label)) or row.index(label) in self.labels(row):
             return False
+        if is_average:
+            return True
         columns = (pa.array([other[i] for other in (*above, row)]) for i in self.values)
         return any(is_grand_total(amounts(cells)) for cells in columns) or (not self.strict and size(row) < self.usual)
+
+    def may_be_sum(self, row: Row) -> bool:
+        """Whether a last row has no label, and only numbers that dwarf the others."""
+        filled = [i for i in self.values if row[i]]
+        others = [other for other in self.rows if other != row]
+        if any(map(is_word, row)) or not (filled and others):
+            return False
+        return all(dwarfs(amounts(pa.array([other[i] for other in (*others, row)]))) for i in filled)
 
     def is_subtotal(self, row: Row, adds_up: bool) -> bool:
         """Whether a row that is called a total is one, in a table where most such rows add up."""

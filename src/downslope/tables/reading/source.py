@@ -17,7 +17,8 @@ from downslope.tables.guesses import Corrections, Guess, Log, Origin, Spelling
 from downslope.tables.names import find_column
 from downslope.tables.reading.examples import EXAMPLES, TARGET
 from downslope.tables.reading.files import open_file
-from downslope.tables.reading.layout import Grid, Layout
+from downslope.tables.reading.grid import Grid
+from downslope.tables.reading.layout import Layout
 from downslope.tables.schema.schema import Schema
 
 _DIGITS = re.compile(r"(\d+(\.\d+)?([eE]\d+)?)?")
@@ -96,17 +97,24 @@ def _is_example(path: StrPath) -> bool:
 
 def _cut_out(grid: Grid, layout: Layout, origin: Origin) -> tuple[pd.DataFrame, Collection[Hashable]]:
     origin.separator, origin.encoding, origin.subheader = grid.separator, grid.encoding, layout.subheader
-    origin.sections = layout.has_sections
+    origin.sections = len(layout.dividers.titles) > 0
     origin.width = None if layout.has_header else len(layout.positions)
-    columns = {name: pd.array(layout.column(position), TEXT) for name, position in layout.positions.items()}
-    declared: set[Hashable] = set()
+    table = layout.table
+    columns = {name: pd.array(table.column(position), TEXT) for name, position in layout.positions.items()}
+    declared: dict[Hashable, pd.Series] = {}
     for name, position in layout.positions.items() if grid.values else ():
-        cells = np.array(grid.values[position], object)[layout.rows]
-        values = plain(pd.Series(cells, dtype=object).where(cells != "", None))
-        # A spreadsheet makes a number of plain digits, unless it is told to keep them as text.
-        if kind_of(values) != "text" or all(isinstance(cell, str) and _DIGITS.fullmatch(cell) for cell in cells):
-            columns[name] = whole_if_possible(values) if kind_of(values) == "number" else values.infer_objects()
-            declared.add(name)
-    frame = pd.DataFrame(columns, copy=False).set_axis(layout.rows + 1)
+        if (values := _as_declared(np.array(grid.values[position], object)[table.rows])) is not None:
+            declared[name] = values
+    frame = pd.DataFrame(columns | declared, copy=False).set_axis(table.rows + 1)
     # Some programs write every cell as text, which declares nothing.
-    return frame, declared if any(kind_of(frame[name]) != "text" for name in declared) else ()
+    return frame, declared.keys() if any(kind_of(values) != "text" for values in declared.values()) else ()
+
+
+def _as_declared(cells: np.ndarray) -> pd.Series | None:
+    """Return a sheet's column in the type that its cells share, or None if it is text that has yet to be read."""
+    values = plain(pd.Series(cells, dtype=object).where(cells != "", None))
+    if kind_of(values) == "number":
+        return whole_if_possible(values)
+    # A spreadsheet makes a number of plain digits, unless it is told to keep them as text.
+    kept_as_text = all(isinstance(cell, str) and _DIGITS.fullmatch(cell) for cell in cells)
+    return values.infer_objects() if kept_as_text or kind_of(values) != "text" else None

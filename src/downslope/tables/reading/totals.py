@@ -12,6 +12,7 @@ _WHOLE = "total|totals|totale|totales|totaal|sum|summe|gesamt|итого|合计|
 _PARTIAL = "subtotal|subtotals|sub-total|sub total|zwischensumme|ergebnis|小计|小計|汇总|소계"
 BARE_TOTAL = re.compile(rf"({_WHOLE})\W*", re.I)
 TOTAL = re.compile(rf"((grand )?({_WHOLE})|{_PARTIAL})\W*", re.I)
+AVERAGE = re.compile(r"(average|mean|mittelwert|durchschnitt|moyenne|promedio|平均值?)\W*", re.I)
 
 _WORDS = f"{_WHOLE}|{_PARTIAL}".split("|")
 _ROUNDING = 1e-3
@@ -33,11 +34,15 @@ def amounts(cells: pa.Array) -> np.ndarray:
     return np.nan_to_num(numerals.read(numerals.convention))
 
 
+def dwarfs(column: np.ndarray) -> bool:
+    """Whether the last number is several times any other."""
+    return bool(abs(column[-1]) > 3 * np.abs(column[:-1]).max())
+
+
 def is_grand_total(column: np.ndarray) -> bool:
     """Whether the last number of a table is the sum of the others, or of many more like them."""
-    parts, total = column[:-1], column[-1]
-    dwarfs = abs(total) > 3 * np.abs(parts).max()
-    return bool(total and (dwarfs or np.isclose(total, parts.sum(), rtol=_ROUNDING)))
+    total = column[-1]
+    return bool(total and np.isclose(total, column[:-1].sum(), rtol=_ROUNDING)) or dwarfs(column)
 
 
 def find_subtotals(columns: np.ndarray, named: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from downslope.notes import Fix
 from downslope.tables.cells.series import cell_text
 from downslope.tables.guesses import Corrections, Log
 from downslope.tables.names import name_key
-from downslope.tables.reading.layout import Grid
+from downslope.tables.reading.grid import Grid
 from downslope.tables.reading.outlines import OdsOutlines, Outline, Place, excel_outline
 from downslope.tables.wording import listed
 
@@ -37,7 +37,7 @@ def read_sheet(data: bytes, corrections: Corrections, log: Log) -> Grid:
 
     sheets = [book.get_sheet_by_name(name, load_merged_cells=not ods) for name in wanted]
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
-    log.guess("sheet", sheet.name + (f", of {listed(names)}" if len(names) > 1 else ""), "--sheet")
+    log.guess("sheet", sheet.name + (f", of {listed(names)}" if len(names) > 1 else ""), "sheet")
     if sheet.end is None:
         raise ValueError(f"the sheet {sheet.name!r} is empty.")
     if others := [other.name for other in sheets if other.height and other is not sheet]:

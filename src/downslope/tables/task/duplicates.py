@@ -16,6 +16,16 @@ def row_hashes(table: Any) -> np.ndarray:
     return pd.util.hash_pandas_object(pd.DataFrame(table, copy=False), index=False).to_numpy()
 
 
+def records(features: Any, details: list[int]) -> np.ndarray:
+    """Number a frame's rows so that copies of one record share a number.
+
+    Equal rows are copies only if the frame's `details` tell most rows apart. Otherwise they are equal by chance.
+    """
+    numbers = related_rows(features)
+    told_apart = pd.unique(row_hashes(features[details])).size if details else 0
+    return numbers if 2 * told_apart > numbers.max() else np.arange(len(numbers))
+
+
 def related_rows(features: Any, groups: pd.Series | None = None) -> np.ndarray:
     """Number the rows so that duplicates, and rows of one group, share a number."""
     alike, rows = pd.factorize(row_hashes(features))[0], np.arange(features.shape[0])

@@ -1,7 +1,7 @@
 """From a table to a learning problem: inputs, a target, a task, and what to know before training."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -54,13 +54,14 @@ class Problem:
 
     def to_dict(self) -> dict[str, Any]:
         """Return a description in plain JSON values."""
+        guesses = self.table.guesses if self.table else []
         return {
             "name": self.table.name if self.table else None,
             "rows": len(self.y),
             "target": str(self.target),
             "task": self.task,
             "reason": self.reason,
-            "guesses": [asdict(guess) for guess in self.table.guesses] if self.table else [],
+            "guesses": [{"what": guess.what, "value": guess.value, "flag": guess.flag} for guess in guesses],
             "columns": describe(self.X),
             "notes": [note.in_command() if self.table else str(note) for note in self.notes],
         }
@@ -144,7 +145,7 @@ def describe(frame: pd.DataFrame, target: Hashable = None) -> list[dict[str, Any
 
 def _describe(name: Hashable, series: pd.Series, origin: Origin, role: str | None) -> dict[str, Any]:
     column, flaw = learn_column(name, series, origin)
-    remark = f"left out: {flaw}" if flaw else ", ".join(f"{number:g} is a gap" for number in column.stand_ins)
+    remark = f"left out: {flaw}" if flaw else ", ".join(f"{number:g} means missing" for number in column.stand_ins)
     present = series[series.notna() & ~series.isin(() if role else column.stand_ins)]
     if kind_of(present) in ("number", "date") and len(present):
         ends = [f"{end:.6g}" if column.kind == "number" else str(end).split()[0] for end in present.agg(["min", "max"])]
