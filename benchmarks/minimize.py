@@ -38,7 +38,7 @@ def loss(problem, x):
 def tuned_adam(problem, tol):
     """Return the calls and the loss at the rate that converges soonest, or else the lowest loss."""
     best, steps = (math.inf, math.inf), MOST_STEPS
-    for rate in RATES:
+    for rate in sorted(RATES, key=lambda rate: abs(math.log(rate / 0.1))):  # an early success cuts the others short
         result = ours(problem, ds.Adam(rate), tol=tol, max_steps=steps)
         steps = result.nit if result.success else steps
         best = min(best, (result.nit + 1 if result.success else math.inf, np.nan_to_num(result.fun, nan=math.inf)))
@@ -76,13 +76,11 @@ def calls():
         ends += [tuned_adam(problem, tol), scipys(problem, tol)]
         counts.append([count for count, _ in ends])
         rows.append([name, *(f"{f'{count:,}' if count < math.inf else 'fails'} ({end:.5g})" for count, end in ends)])
-    print_table(["Calls (loss)", *names], rows)
-    for own in (0, 1):
-        for peer in (2, 3):
-            ratios = [row[own] / row[peer] for row in counts if row[peer] < math.inf]
-            print(
-                f"{names[own]} over {names[peer]}: {statistics.geometric_mean(ratios):.2f}, on {len(ratios)} problems"
-            )
+    for peer, label in ((2, "Over Adam's calls, geometric mean"), (3, "Over L-BFGS-B's")):
+        solved = [row for row in counts if row[peer] < math.inf]
+        means = [statistics.geometric_mean(row[own] / row[peer] for row in solved) for own in (0, 1)]
+        rows.append([label, *(f"{mean:.2f}" for mean in means), "", ""])
+    print_table(["Problem", *names], rows)
 
 
 def batches(steps=2000):
@@ -105,7 +103,7 @@ def time():
         tol = tolerance(problem)
         runs = {with_value: lambda v=with_value: ours(problem, with_value=v, tol=tol) for with_value in (False, True)}
         alone, valued, peer = race(runs | {"peer": lambda: scipys(problem, tol)}, rounds=2).values()
-        return name, alone * 1e3, valued * 1e3, peer * 1e3
+        return name, alone * 1e3, valued * 1e3, peer * 1e3, peer / alone, peer / valued
 
     def chain(x):
         pulls = np.diff(x, prepend=0, append=0)
@@ -113,9 +111,10 @@ def time():
 
     load = np.random.default_rng(0).normal(size=100_000)
     timed = problems() | {"Springs, 100,000 variables": Problem(chain, np.zeros(len(load)))}
-    print_table(
-        ["Milliseconds", "Gradient alone", "With the value", "L-BFGS-B"], (row(*item) for item in timed.items())
-    )
+    rows = [row(*item) for item in timed.items()]
+    medians = (statistics.median(cells[column] for cells in rows) for column in (-2, -1))
+    header = ["Milliseconds", "Gradient alone", "With the value", "L-BFGS-B", "Ratio, alone", "Ratio, with the value"]
+    print_table(header, [*rows, ["Median", "", "", "", *medians]])
 
 
 if __name__ == "__main__":

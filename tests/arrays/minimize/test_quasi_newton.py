@@ -9,7 +9,6 @@ import scipy.optimize
 from scipy.optimize import rosen, rosen_der
 
 import downslope as ds
-from downslope.arrays.minimize.quasi_newton.curvature import Curvature
 
 both_ways = pytest.mark.parametrize("with_value", [False, True], ids=["gradient", "value"])
 
@@ -39,17 +38,21 @@ def curve_fit(model, times, truth):
     return function
 
 
-def test_the_step_is_that_of_bfgs_on_the_pairs_that_are_remembered():
-    random, curvature, pairs = np.random.default_rng(0), Curvature(6), []
-    for _ in range(130):
-        root, s = random.normal(size=(6, 6)), random.normal(size=6)
-        pairs.append((s, (root @ root.T + np.eye(6)) @ s))
-        curvature.learn(*pairs[-1])
-    inverse = curvature._memory.gamma * np.diag(curvature._scales if curvature.unevenness > 0 else np.ones(6))
-    for s, y in pairs[-100:]:
-        shear = np.eye(6) - np.outer(s, y) / (s @ y)
-        inverse = shear @ inverse @ shear.T + np.outer(s, s) / (s @ y)
-    np.testing.assert_allclose(curvature.newton_step(np.ones(6)), -inverse.sum(axis=1))
+def test_each_step_is_along_that_of_bfgs_from_a_fitted_diagonal():
+    _, _, function = least_squares(np.geomspace(0.1, 10, 20))
+    path = solve(function, np.zeros(20), True, max_steps=15, record_path=True).path
+    gradients = np.array([function(x)[1] for x in path])
+    steps, changes = np.diff(path, axis=0), np.diff(gradients, axis=0)
+    units = np.sqrt(np.sum(steps * changes, axis=1, keepdims=True))
+    all_s, all_y = (steps / units)[:-1], (changes / units)[:-1]
+    fading = 0.97 ** np.arange(len(all_s))[::-1]
+    scales = np.sqrt(fading @ all_s**2 / (fading @ all_y**2))
+    inverse = np.diag(scales / (all_y[-1] ** 2 @ scales))
+    for s, y in zip(all_s, all_y, strict=True):
+        shear = np.eye(20) - np.outer(s, y)
+        inverse = shear @ inverse @ shear.T + np.outer(s, s)
+    expected = -inverse @ gradients[-2]
+    np.testing.assert_allclose(steps[-1] / np.linalg.norm(steps[-1]), expected / np.linalg.norm(expected), atol=1e-9)
 
 
 @both_ways
@@ -143,12 +146,38 @@ def test_complex_least_squares_with_torchs_gradient(rule):
     np.testing.assert_allclose(result.x, torch.linalg.lstsq(A[:, :3], A[:, 3]).solution, atol=1e-4)
 
 
-def test_scipy_takes_the_steps_until_the_scales_prove_uneven():
-    even = solve(valley, [0.0, 0.0], True, record_path=True)
-    assert even.method == "SciPy's L-BFGS-B" and even.method in even.message
-    assert even.values.tolist() == list(map(rosen, even.path)) and even.fun == rosen(even.x)
-    uneven = solve(least_squares(np.geomspace(1e-2, 1e2, 20))[2], np.zeros(20), True)
-    assert uneven.success and uneven.method == "SciPy's L-BFGS-B and then L-BFGS"
+def test_the_result_names_the_method_and_has_the_values_along_the_path():
+    result = solve(valley, [0.0, 0.0], True, record_path=True)
+    assert result.method == "L-BFGS" and result.method in result.message
+    assert result.values.tolist() == list(map(rosen, result.path)) and result.fun == rosen(result.x)
+
+
+@pytest.mark.parametrize("error", [KeyError, KeyboardInterrupt])
+@pytest.mark.parametrize("last_call", [1, 2, 9])
+def test_what_the_function_raises_ends_the_run_at_once(error, last_call):
+    calls = []
+
+    def failing(x):
+        calls.append(x)
+        if len(calls) == last_call:
+            raise error("mine")
+        return rosen_der(x)
+
+    with pytest.raises(error, match="mine"):
+        ds.minimize(failing, [-1.2, 1.0])
+    assert len(calls) == last_call
+
+
+def test_the_function_may_keep_its_point_reuse_its_gradient_and_minimize_in_its_turn():
+    points, gradient = [], np.zeros(2)
+
+    def outer(x):
+        points.append((x, x.copy()))
+        gradient[:] = ds.minimize(lambda y: y - x, [0.0, 0.0], tol=1e-12).x - [1, 2]
+        return gradient
+
+    assert ds.minimize(outer, [5.0, 5.0]).x == pytest.approx([1, 2], abs=1e-5)
+    assert all(np.array_equal(kept, copy) for kept, copy in points)
 
 
 @both_ways
@@ -190,7 +219,7 @@ def test_a_gradient_that_is_noisy_of_itself_goes_to_a_rule():
     assert result.x == pytest.approx(1, abs=0.05)
 
 
-def test_scipys_optimizers_load_only_when_they_are_used():
+def test_neither_scipys_optimizers_nor_the_libraries_for_tables_are_loaded():
     code = "import sys, downslope as ds; ds.scipy_method(); ds.minimize(lambda x: x, [1.0]); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"scipy.optimize", "pandas", "sklearn"} & set(loaded)

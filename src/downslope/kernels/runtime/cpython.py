@@ -17,6 +17,8 @@ _WORD = types.int64
 
 to_int = external("PyLong_AsLongLong", _WORD, _WORD)
 from_int = external("PyLong_FromLongLong", _WORD, _WORD)
+to_float = external("PyFloat_AsDouble", types.float64, _WORD)
+call = external("PyObject_CallNoArgs", _WORD, _WORD)
 list_size = external("PyList_Size", _WORD, _WORD)
 list_item = external("PyList_GetItem", _WORD, _WORD, _WORD)
 dict_size = external("PyDict_Size", _WORD, _WORD)
@@ -31,6 +33,12 @@ acquire_gil = external("PyEval_RestoreThread", types.void, _WORD)
 @compiled
 def type_of(thing: int) -> int:
     return words_at(thing + HEADER)[-1]
+
+
+@functools.cache
+def holding_gil(function: Callable[[Any], Any]) -> Callable[[int], int]:
+    """Like `entry_point`, for a function of one struct that calls back into Python. What that raises is passed on."""
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(machine_code(function))
 
 
 class _Method(ctypes.Structure):

@@ -1,103 +1,91 @@
 """The user's function as one of a single float64 vector."""
 
-import math
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from downslope.arrays.complex_parts import as_real
-from downslope.arrays.minimize.objective import Objective, Reading
-from downslope.arrays.minimize.points import leaves
+from downslope.arrays.minimize.objective import Objective
+from downslope.arrays.minimize.quasi_newton.space import Box, Point, Space
 from downslope.arrays.trees import rebuild
-from downslope.stepping.limits import Limits
+from downslope.kernels.runtime.pointers import address_of
 
-
-class Point(NamedTuple):
-    """A vector, and what the function gives there."""
-
-    x: np.ndarray
-    value: float | None
-    gradient: np.ndarray
-    projected: np.ndarray  # the gradient, without what a limit resists
-    norm: float  # of the gradient without what a bound resists; NaN if anything here is not finite
+_DOUBLE, _SINGLE = (float(np.finfo(dtype).eps) for dtype in (np.float64, np.float32))
 
 
 class Flat:
-    """Packs trees into vectors, and back.
+    """Fills in a `Space`, and owns its memory. A complex number takes two places in a vector.
 
     Attributes:
-        bounds: the user's, if there are any.
-        limits: those that steps keep to, which for a while may be tighter.
-        precision: the relative rounding of the coarsest point or gradient so far.
+        x, gradient: the trial's. `x` is the start at first.
     """
 
-    def __init__(self, objective: Objective) -> None:
-        self._objective, self._arrays = objective, list(objective.arrays.values())
+    def __init__(self, objective: Objective, space: Space) -> None:
+        self._objective, self._space, self._arrays = objective, space, list(objective.arrays.values())
         self._batch = next(objective.batches.shuffled())
-        reals = list(map(as_real, self._arrays))
-        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(real.size for real in reals)])]
-        self.size = self._spans[-1].stop
-        self.is_double = all(real.dtype == float for real in reals)
-        self.precision = float(np.finfo(float if self.is_double else np.float32).eps)
+        sizes = [array.size * (2 if array.dtype.kind == "c" else 1) for array in self._arrays]
+        self._spans = [slice(*ends) for ends in pairwise([0, *accumulate(sizes)])]
         self._is_plain = isinstance(objective.start, np.ndarray) and objective.start.dtype == float
-        self.limits = self.bounds = self._packed_bounds() if objective.limits else None
 
-    def _packed_bounds(self) -> Limits:
-        bounds = Limits(np.full(self.size, -np.inf), np.full(self.size, np.inf))
-        for (name, array), span in zip(self._objective.arrays.items(), self._spans, strict=True):
-            if name in self._objective.limits:
-                for whole, side in zip(bounds, self._objective.limits[name], strict=True):
-                    whole[span].reshape(array.shape)[...] = side
-        return bounds
+        memory = np.zeros((5, sum(sizes)))
+        self.x, self.gradient, low, high, singles = memory
+        self._xs, self._gradients = self.views(self.x), self.views(self.gradient)
+        for view, array in zip(self._xs, self._arrays, strict=True):
+            view[...] = array
+        if objective.limits:
+            self._fill_bounds(low, high)
+        for array, span in zip(self._arrays, self._spans, strict=True):
+            if _is_single(array):
+                singles[span] = space.has_singles = 1
 
-    def start(self) -> Point:
-        return self.at(self._packed(self._arrays))
+        x_at, gradient_at, low_at, high_at, space.singles = rows_of(memory)
+        space.size, space.precision = sum(sizes), _SINGLE if space.has_singles else _DOUBLE
+        space.trial, space.bounds = Point(x_at, gradient_at), Box(bool(objective.limits), low_at, high_at)
 
-    def nearest(self, x: np.ndarray) -> np.ndarray:
-        """Return the nearest vector that the function can be given: within the limits, and in its precision."""
-        if self.limits:
-            x = np.minimum(np.maximum(x, self.limits.low), self.limits.high)
-        return x if self.is_double else self._packed(leaves(self.tree(x)))
+    def _fill_bounds(self, low: np.ndarray, high: np.ndarray) -> None:
+        low[:], high[:] = -np.inf, np.inf
+        for name, low_view, high_view in zip(self._objective.arrays, self.views(low), self.views(high), strict=True):
+            if limits := self._objective.limits.get(name):
+                low_view[...], high_view[...] = limits
 
-    def at(self, x: np.ndarray) -> Point:
-        value, answer = self._objective.call(self.tree(x), self._batch)
-        parts = self._objective.checked(answer)
-        if parts[0].dtype.char in "fF":
-            self.precision = float(np.finfo(np.float32).eps)
-        return self.point(x, value, self._packed(parts))
+    def evaluate(self) -> float:
+        """Call the function at `x`, fill in `gradient`, and return the value or 0."""
+        value, answer = self._objective.call(self.tree(self._xs), self._batch)
+        first = self._gradients[0]
+        if (
+            self._is_plain
+            and type(answer) is np.ndarray
+            and answer.dtype is first.dtype
+            and answer.shape == first.shape
+        ):
+            first[...] = answer
+        else:
+            for view, part in zip(self._gradients, self._objective.checked(answer), strict=True):
+                view[...] = part
+                if _is_single(part):
+                    self._space.precision = _SINGLE
+        return value or 0.0
 
-    def point(self, x: np.ndarray, value: float | None, gradient: np.ndarray) -> Point:
-        squares = float(gradient.dot(gradient))
-        if not math.isfinite(squares + (value or 0)):
-            return Point(x, value, gradient, gradient, math.nan)
-        projected = gradient * ~self.limits.resists(x, gradient) if self.limits else gradient
-        if self.bounds:
-            free = projected if self.limits is self.bounds else gradient * ~self.bounds.resists(x, gradient)
-            squares = free.dot(free)
-        return Point(x, value, gradient, projected, math.sqrt(squares))
-
-    def reading(self, point: Point) -> Reading:
-        gradient = rebuild(self._objective.start, iter(self._views(point.gradient)))
-        return Reading(self.tree(point.x), point.value, gradient, point.norm)
-
-    def tree(self, x: np.ndarray) -> Any:
-        """Return a copy of a vector in the structure and precision of the start."""
-        if self._is_plain:
-            return x.reshape(self._arrays[0].shape).copy()
-        copies = (view.astype(array.dtype) for view, array in zip(self._views(x), self._arrays, strict=True))
-        return rebuild(self._objective.start, copies)
-
-    def _views(self, x: np.ndarray) -> list[np.ndarray]:
+    def views(self, vector: np.ndarray) -> list[np.ndarray]:
+        """Return the parts of a vector, in the shapes of the start's."""
         return [
-            (x[span].view(complex) if array.dtype.kind == "c" else x[span]).reshape(array.shape)
+            (vector[span].view(complex) if array.dtype.kind == "c" else vector[span]).reshape(array.shape)
             for array, span in zip(self._arrays, self._spans, strict=True)
         ]
 
-    def _packed(self, parts: list[np.ndarray]) -> np.ndarray:
+    def tree(self, views: list[np.ndarray]) -> Any:
+        """Return a copy of a vector's parts in the structure and precision of the start."""
         if self._is_plain:
-            return parts[0].astype(float, order="C").ravel()
-        x = np.empty(self.size)
-        for view, part in zip(self._views(x), parts, strict=True):
-            view[...] = part
-        return x
+            return views[0].copy()
+        copies = (view.astype(array.dtype) for view, array in zip(views, self._arrays, strict=True))
+        return rebuild(self._objective.start, copies)
+
+
+def rows_of(matrix: np.ndarray) -> list[Any]:
+    """Return the address of each row."""
+    start, stride = address_of(matrix), matrix.strides[0]
+    return [start + row * stride for row in range(len(matrix))]
+
+
+def _is_single(array: np.ndarray) -> bool:
+    return array.dtype.char in "fF"
