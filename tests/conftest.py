@@ -3,8 +3,10 @@ import signal
 import subprocess
 import sys
 import textwrap
+from functools import partialmethod
 
 import pytest
+from click.testing import CliRunner, Result
 
 from downslope.rules import RULES
 
@@ -12,6 +14,16 @@ from downslope.rules import RULES
 def pytest_configure():
     # A shell starts a background job with Ctrl-C ignored, and the tests that interrupt would then never end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def runner_as_in_click_8_2():
+    """Before that version a result has the two streams either apart or mixed, and the tests look at both."""
+    with pytest.MonkeyPatch.context() as patch:
+        if hasattr(CliRunner(), "mix_stderr"):
+            patch.setattr(CliRunner, "__init__", partialmethod(CliRunner.__init__, mix_stderr=False))
+            patch.setattr(Result, "output", property(lambda result: result.stdout + result.stderr))
+        yield
 
 
 @pytest.fixture(params=RULES)

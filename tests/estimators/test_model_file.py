@@ -24,7 +24,7 @@ def path(tmp_path):
 def test_every_kind_of_model_predicts_bit_for_bit(houses, blobs, path):
     (frame, price), (X, y) = houses(300), blobs
     frame["street"] = [f"{chr(97 + i % 26)}{chr(97 + i % 3)} road" for i in range(300)]
-    wide = sparse.random_array((240, 300), density=0.01, rng=0)
+    wide = sparse.random_array((240, 300), density=0.01, random_state=0)
     for kind, inputs, target in [
         (MLPRegressor, frame, price),
         (MLPRegressor, X, X[:, :2]),

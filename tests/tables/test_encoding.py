@@ -89,7 +89,7 @@ def test_a_row_is_encoded_the_same_alone_among_many_and_after_saving():
 
 
 def test_a_wide_sparse_matrix_stays_sparse_bounded_and_untouched():
-    X = sparse.random_array((50, 500), density=0.05, format="csr", rng=0) * 1000
+    X = sparse.random_array((50, 500), density=0.05, format="csr", random_state=0) * 1000
     X.data[0] = np.nan
     before, encoder = X.copy(), Encoder().fit(X)
     assert sparse.issparse(encoded := encoder.transform(X)) and encoded.max() == 1

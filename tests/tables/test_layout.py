@@ -188,7 +188,7 @@ def test_valid_csv_is_read_whatever_a_cell_holds(save, cell, place):
     assert read_table(save(as_csv([["price", "review", "stars"], *rows]))).to_numpy().tolist() == rows
 
 
-@pytest.mark.parametrize("name", ["PAR1", "BZh9", "<!>", "PK", "#"])
+@pytest.mark.parametrize("name", ["PAR1", "BZh9", "BMI", "<!>", "PK", "#"])
 def test_a_first_name_is_not_taken_for_a_format(save, name):
     assert read_table(save(f"{name},b,c\n1,2,3\n4,5,6\n")).shape == (2, 3)
 

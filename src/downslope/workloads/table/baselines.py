@@ -7,8 +7,10 @@ import pandas as pd
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import log_loss, mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_limits
 
 from downslope.tables.task.splits import Split
@@ -38,11 +40,28 @@ def baseline_predictions(data: Dataset) -> dict[str, np.ndarray]:
         models = {
             "constant": (DummyClassifier() if classify else DummyRegressor()).fit(X, y),
             "linear": make_pipeline(StandardScaler(), linear).fit(X, y),
-            "boosted": boosted.fit(X[train], y[train], X_val=X[stop], y_val=y[stop]),
+            "boosted": _stopped_early(boosted, X[train], y[train], X[stop], y[stop]),
         }
         if isinstance(target, Values):
             return {name: target.decode(model.predict(X_test)[:, None]) for name, model in models.items()}
         return {name: probabilities(model, X_test, target.classes) for name, model in models.items()}
+
+
+def _stopped_early(boosted: Any, X: np.ndarray, y: np.ndarray, X_val: np.ndarray, y_val: np.ndarray) -> Any:
+    if has_fit_parameter(boosted, "X_val"):
+        return boosted.fit(X, y, X_val=X_val, y_val=y_val)
+    # scikit-learn 1.6 would choose the rows itself, so there the trees are grown a few at a time.
+    stride, most, best = boosted.n_iter_no_change, boosted.max_iter, np.inf
+    for rounds in range(stride, most + 1, stride):
+        boosted.set_params(max_iter=rounds, early_stopping=False, warm_start=True).fit(X, y)
+        if hasattr(boosted, "classes_"):
+            loss = log_loss(y_val, boosted.predict_proba(X_val), labels=boosted.classes_)
+        else:
+            loss = mean_squared_error(y_val, boosted.predict(X_val))
+        if loss >= best:
+            break
+        best = loss
+    return boosted
 
 
 def probabilities(model: Any, X: Any, classes: np.ndarray) -> np.ndarray:
