@@ -199,6 +199,15 @@ def test_torchs_muon_gets_the_hidden_matrices_and_adamw_the_rest():
     assert all(p.grad is None and not p.equal(old) for p, old in zip(model.parameters(), before, strict=True))
 
 
+def test_a_muon_that_wants_flagged_groups_gets_them_at_one_rate():
+    import pytorch_optimizer
+
+    model = nn.Sequential(nn.Conv1d(2, 3, 2), nn.Flatten(), nn.Linear(3, 1))
+    hidden, rest = TorchClass.of(pytorch_optimizer.Muon).replace(lr=0.05)(model).param_groups
+    assert [p.shape for p in hidden["params"]] == [(3, 2, 2)] and len(rest["params"]) == 3
+    assert [(group["use_muon"], group["lr"]) for group in (hidden, rest)] == [(True, 0.05), (False, 0.05)]
+
+
 def test_steps_that_a_grad_scaler_skips_and_a_second_slower_optimizer_are_allowed():
     def experiment(trial):
         weights, other = torch.ones(2, requires_grad=True), torch.ones(1, requires_grad=True)

@@ -79,7 +79,8 @@ class Contender:
         rate, decay = values.pop(RATE.name), values.pop(DECAY.name)
         rule = self.rule.replace(**values)
         if rate != peak:  # a schedule of the user's keeps its shape
-            rule = rule.replace(lr=schedules.scaled(rule.lr, rate / (peak or 1)) if callable(rule.lr) else rate)
+            factor = rate / (peak or 1)
+            rule = rule.replace(lr=schedules.scaled(rule.lr, factor) if callable(rule.lr) else rate)
         if callable(rule.lr) and steps < full:
             rule = rule.replace(lr=_hastened(_counting_steps(rule.lr, epoch), full / steps))
         if DECAY.name not in given:
@@ -144,7 +145,8 @@ def _axes(rules: Mapping[str, Rule], wanted: list[Axis], has_l2: bool) -> dict[s
     for label, rule in rules.items():
         if not rule.typical_lr:
             raise ValueError(f"The search for a rate cannot start from 0. Give {rule.name} a positive lr.")
-        axes[label] = tuple(filter(None, (axis_for(axis, rule.settings() | always) for axis in wanted)))
+        applied = [axis_for(axis, rule.settings() | always) for axis in wanted]
+        axes[label] = tuple(axis for axis in applied if axis)
     found = {axis.name for own in axes.values() for axis in own}
     for axis in wanted:
         if axis.is_the_users and axis.name not in found:
@@ -155,7 +157,8 @@ def _axes(rules: Mapping[str, Rule], wanted: list[Axis], has_l2: bool) -> dict[s
 
 def _labelled(optimizers: Optimizers, adopt: Callable[[object], Rule]) -> dict[str, Rule]:
     if isinstance(optimizers, Mapping):
-        labels, rules = [str(label) for label in optimizers], [adopt(item) for item in optimizers.values()]
+        rules = [adopt(item) for item in optimizers.values()]
+        labels = [str(label) for label in optimizers]
     else:
         rules = [adopt(item) for item in _listed(optimizers)]
         labels = [_label(rule, rules) for rule in rules]

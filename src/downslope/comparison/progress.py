@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from statistics import fmean, median
+from statistics import median
 from time import perf_counter
 from typing import NamedTuple
 
@@ -76,7 +76,7 @@ class Clock:
             return (perf_counter() - self._start) / timed
         workload, outcomes = self._tournament.workload, self._tournament.outcomes
         paces = [outcomes[job].step_seconds * workload.steps(job) / job.length for job in self._made]
-        return fmean(paces) / self._workers
+        return median(paces) / self._workers
 
     def _ranking(self) -> tuple[tuple[str, float], ...]:
         """Compare like with like: the latest seed, and the longest runs, that every contender seen so far has had."""

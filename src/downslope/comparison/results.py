@@ -89,7 +89,7 @@ class Saving:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Doubt:
+class Unsettled:
     """What would settle the ties that rest on too little evidence.
 
     Attributes:
@@ -109,7 +109,7 @@ class Decision:
 
     choice: str
     reason: Reason
-    doubt: Doubt | None = None
+    doubt: Unsettled | None = None
     saving: Saving | None = None
 
 

@@ -157,7 +157,8 @@ class Tournament:
             self.outcomes |= known
             self.resumed += len(known)
         # One seed at a time spares preparing its data twice; long runs first spares a wait at the end.
-        pending = sorted((job for job in new if job not in self.outcomes), key=lambda job: (job.seed, -job.length))
+        pending = [job for job in new if job not in self.outcomes]
+        pending.sort(key=lambda job: (job.seed, -job.length))
         for job, outcome in self._run_all(pending):
             if self._journal:
                 self._journal.record(keys[job], outcome)

@@ -31,7 +31,7 @@ def symmetric_products(nodes: Sequence[Node]) -> set[int]:
     for index, (op, args, _) in enumerate(nodes):
         if op == "eye":
             variable[index] = _IDENTITY
-        elif op == "matmul" and any(nodes[b][:2] == ("transpose", (a, (1, 0))) for a, b in (args, args[::-1])):
+        elif op == "matmul" and _are_transposes(nodes, *args):
             variable[index] = index
         elif op in ("matmul", "add", "subtract", "multiply"):
             terms = [arg for arg in args if op != "multiply" or nodes[arg].shape is not None]
@@ -40,3 +40,7 @@ def symmetric_products(nodes: Sequence[Node]) -> set[int]:
             if is_polynomial and (op != "multiply" or len(terms) == 1):
                 variable[index] = max(variable[term] for term in terms)
     return {index for index in variable if nodes[index].op == "matmul"}
+
+
+def _are_transposes(nodes: Sequence[Node], a: int, b: int) -> bool:
+    return any(nodes[x].op == "transpose" and nodes[x].args == (y, (1, 0)) for x, y in ((a, b), (b, a)))

@@ -193,7 +193,8 @@ class _Lowering:
         if loop.condition or math.prod(loop.shape or ()) > _IN_CACHE:
             return ()
         _, again = self._fuse([self.formula.weights], loop.shape, ALWAYS)
-        return tuple(step for step in loop.steps if step in again and self.nodes[step].op in _SLOW)[-1:]
+        slow = [step for step in loop.steps if step in again and self.nodes[step].op in _SLOW]
+        return tuple(slow[-1:])
 
     def _keep_tests(self, condition: Condition) -> None:
         for test, _ in sorted(condition):

@@ -18,7 +18,8 @@ def mirrored(formula: Formula) -> Formula:
     images: list[Symbol] = []
     for node in formula.nodes:
         images.append(_image(tape, node, [images[operand] for operand in node.operands]))
-    slots, scalars = (tuple((name, images[n].index) for name, n in kept) for kept in (formula.slots, formula.scalars))
+    slots = tuple((name, images[node].index) for name, node in formula.slots)
+    scalars = tuple((name, images[node].index) for name, node in formula.scalars)
     return Formula(tuple(tape.nodes), images[formula.weights].index, slots, scalars, formula.shape[::-1])
 
 
@@ -43,7 +44,9 @@ def _reshaped(tape: Tape, x: Symbol, shape: Shape) -> Symbol:
 
     def by_blocks(lengths: Shape) -> list[int]:
         """The axes, with the blocks in reverse order."""
-        return sorted(range(len(lengths)), key=lambda axis: -sum(cut <= math.prod(lengths[:axis]) for cut in cuts))
+        sizes_before = [math.prod(lengths[:axis]) for axis in range(len(lengths))]
+        blocks = [sum(cut <= size for cut in cuts) for size in sizes_before]
+        return sorted(range(len(lengths)), key=lambda axis: -blocks[axis])
 
     order = by_blocks(shape)
     x = tape.transpose(x, tuple(len(before) - 1 - axis for axis in by_blocks(before)))

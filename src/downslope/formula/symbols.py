@@ -101,8 +101,10 @@ class Tape:
             shape = np.broadcast_shapes(*shapes)
         except ValueError:
             raise Misfit(f"arrays of shapes {' and '.join(map(str, shapes))} cannot be broadcast together") from None
-        padded = [x if x.extent is None else self.reshape(x, (1,) * (len(shape) - x.ndim) + x.shape) for x in symbols]
-        return self.record(op, tuple(symbol.index for symbol in padded), shape)
+        return self.record(op, tuple(self._padded(x, len(shape)).index for x in symbols), shape)
+
+    def _padded(self, x: "Symbol", axes: int) -> "Symbol":
+        return x if x.extent is None else self.reshape(x, (1,) * (axes - x.ndim) + x.shape)
 
     def broadcast(self, value: Any, shape: Shape) -> "Symbol":
         x = self.symbol(value)
@@ -121,7 +123,8 @@ class Tape:
         if x.node.op == "transpose":
             source, earlier = x.node.args
             return self.transpose(Symbol(self, source), tuple(earlier[axis] for axis in axes))
-        shape, moved = tuple(x.shape[axis] for axis in axes), [axis for axis in axes if x.shape[axis] != 1]
+        shape = tuple(x.shape[axis] for axis in axes)
+        moved = [axis for axis in axes if x.shape[axis] != 1]
         if moved == sorted(moved):
             return self.reshape(x, shape) if shape else x.copy()
         return self.record("transpose", (x.index, axes), shape)
@@ -218,10 +221,11 @@ class Symbol(np.lib.mixins.NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, out: Any = None, **options: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
         result = self._apply(name, *operands, **options)
-        if out is None or not isinstance(out[0], Symbol) or (out[0].extent is None and not out[0].is_slot):
+        target = out[0] if out else None
+        if not isinstance(target, Symbol) or (target.extent is None and not target.is_slot):
             return result
-        out[0]._overwrite(result.index)  # as in NumPy, `m *= beta` changes the array under all its names
-        return out[0]
+        target._overwrite(result.index)  # as in NumPy, `m *= beta` changes the array under all its names
+        return target
 
     def __array_function__(self, function: Any, types: Any, operands: Any, options: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")

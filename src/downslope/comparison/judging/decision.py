@@ -6,7 +6,7 @@ from statistics import fmean, median
 
 from downslope.comparison.judging.standings import MARGIN, Standings
 from downslope.comparison.judging.statistics import Variance
-from downslope.comparison.results import Decision, Doubt, Reason, Saving, Standing
+from downslope.comparison.results import Decision, Reason, Saving, Standing, Unsettled
 from downslope.comparison.tournament import Tournament
 from downslope.comparison.workload import Job
 
@@ -46,7 +46,7 @@ def _leeway(row: Standing) -> float:
     return row.lr_high / row.lr_low if row.lr_high and row.lr_low else 1.0
 
 
-def _doubt(standings: Standings) -> Doubt | None:
+def _doubt(standings: Standings) -> Unsettled | None:
     """A tie is settled once its interval leaves out zero, or lies within the margin."""
     doubts = []
     for label in standings.tied[1:]:
@@ -58,9 +58,9 @@ def _doubt(standings: Standings) -> Doubt | None:
         allowed = (max(abs(gap.value), MARGIN - abs(gap.value)) / critical) ** 2
         if gap.rows.size < 0.9 * allowed:
             runs = (gap.seeds.size + gap.search) / (allowed - gap.rows.size)
-            doubts.append(Doubt(label=label, runs=max(2.0, runs), rows=None))
+            doubts.append(Unsettled(label=label, runs=max(2.0, runs), rows=None))
         else:
-            doubts.append(Doubt(label=label, runs=None, rows=max(2.0, gap.error**2 / allowed)))
+            doubts.append(Unsettled(label=label, runs=None, rows=max(2.0, gap.error**2 / allowed)))
     doubts.sort(key=lambda doubt: (doubt.rows or 0, doubt.runs or 0))
     return doubts[(len(doubts) - 1) // 2] if doubts else None
 

@@ -41,7 +41,8 @@ def leeway_of(tournament: Tournament, scale: Scale, label: str) -> Leeway:
 
     scan = scale.costs_of(tuner.scans[RATE.name])
     closer = _levelled([scale.costs_of(line) for line in tuner.lines[RATE.name]])
-    search = [tried(*trial, short=True) for trial in sorted(scan.items())] + [tried(*trial) for trial in closer]
+    search = [tried(*trial, short=True) for trial in sorted(scan.items())]
+    search += [tried(*trial) for trial in closer]
     if axes[0].choices:
         return Leeway(search)
     low, high = np.clip(floor_of(scan, closer, rate), axes[0].low, axes[0].high).tolist()
@@ -64,7 +65,8 @@ def floor_of(scan: Line, closer: Trials, chosen: float) -> tuple[float, float]:
 
     def end(side: int) -> float:
         last, last_rise = chosen, 0.0
-        for position in sorted((each for each in rises if side * (each - chosen) > 0), reverse=side < 0):
+        beyond = [position for position in rises if side * (position - chosen) > 0]
+        for position in sorted(beyond, reverse=side < 0):
             if rises[position] > FORGIVEN:
                 return float(np.interp(FORGIVEN, [last_rise, rises[position]], [last, position]))
             last, last_rise = position, rises[position]
@@ -77,7 +79,8 @@ def _smoothed_rises(trials: Trials, chosen: float) -> dict[float, float]:
     if not any(cost < np.inf for _, cost in trials):
         return {}
     positions, costs = np.transpose(trials)
-    nearness = np.exp(-(((positions[:, None] - positions) / (np.ptp(positions) / 8 or 1)) ** 2))
+    bandwidth = np.ptp(positions) / 8 or 1
+    nearness = np.exp(-np.square((positions[:, None] - positions) / bandwidth))
     smooth = nearness @ np.minimum(costs, costs.min() + _CLIFF) / nearness.sum(axis=1)
     return dict(zip(positions.tolist(), (smooth - np.interp(chosen, positions, smooth)).tolist(), strict=True))
 

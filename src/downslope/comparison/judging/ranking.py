@@ -128,7 +128,8 @@ def _untuned(tournament: Tournament, standings: Standings, label: str) -> float 
     runs = tournament.run(tournament.untuned(label))
     if not runs or any(run.diverged for run in runs):
         return None
-    gaps = [standings.scale.cost(run.loss) for run in runs] - standings.reruns[label].costs[: len(runs)]
+    tuned = standings.reruns[label].costs[: len(runs)]
+    gaps = [standings.scale.cost(run.loss) for run in runs] - tuned
     return standings.scale.loss(standings.levels[label] + gaps.mean())
 
 

@@ -1,6 +1,8 @@
 """Who leads on the reruns so far, who ties, and who is plainly out."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +30,9 @@ class Reruns(NamedTuple):
 
     @classmethod
     def of(cls, outcomes: Sequence[Outcome], scale: Scale) -> "Reruns":
-        return cls(np.array([scale.cost(run.loss) for run in outcomes]), np.array([run.blocks for run in outcomes]))
+        costs = [scale.cost(run.loss) for run in outcomes]
+        blocks = [run.blocks for run in outcomes]
+        return cls(np.array(costs), np.array(blocks))
 
 
 class Luck(NamedTuple):
@@ -66,7 +70,8 @@ def _miss(line: Line, alone: bool) -> float:
     costs = sorted(cost for cost in line.values() if cost < np.inf)
     if len(costs) < 2:
         return 0.0
-    nearest, furthest = costs[1] - costs[0], min(costs[:3][-1] - costs[0], 1 + costs[1] - costs[0])
+    nearest = costs[1] - costs[0]
+    furthest = min(max(costs[:3]) - costs[0], 1 + nearest)
     if not alone:
         return _MANY_LINES * nearest
     if costs[0] in (line[min(line)], line[max(line)]):
@@ -86,12 +91,14 @@ class Standings:
         self.reruns, self.luck, self.scale = reruns, luck, scale
         most = max(len(own.costs) for own in reruns.values())
         anchor = min((own.costs for own in reruns.values() if len(own.costs) == most), key=np.mean)
-        levels = {
-            label: float(anchor.mean() + np.mean(own.costs - anchor[: len(own.costs)])) for label, own in reruns.items()
-        }
+        levels = {}
+        for label, own in reruns.items():
+            gaps = own.costs - anchor[: len(own.costs)]
+            levels[label] = float(anchor.mean() + gaps.mean())
         self.levels = dict(sorted(levels.items(), key=lambda item: item[1]))
         self.leader, *self.rivals = self.levels
-        self._misses = {label: luck[label].coarseness + luck[label].noisiness * self._noise(label) for label in reruns}
+        noise = self._noise()
+        self._misses = {label: luck[label].coarseness + luck[label].noisiness * noise[label] for label in reruns}
         self.gaps = {label: self.gap(label, self.leader) for label in self.levels}
         # Any rival but one that is plainly out might have led by luck. Only that side of each interval can mislead.
         self._claims = max(1, sum(not self.is_plainly_out(label) for label in self.rivals) / 2)
@@ -108,10 +115,14 @@ class Standings:
         gaps, blocks = ours.costs[:shared] - theirs.costs[:shared], ours.blocks[:shared] - theirs.blocks[:shared]
         return typical_gap(gaps, blocks), shared
 
-    def _noise(self, label: str) -> float:
-        """Return how much the gap varies between two trials of one search: no more than that to any other rule."""
-        pairs = (self._paired(label, other) for other in self.reruns if other != label)
-        return min((gap.seeds.size * shared for gap, shared in pairs if gap.seeds.size), default=0.0)
+    def _noise(self) -> dict[str, float]:
+        """Return how much the gap varies between two trials of each search: no more than that to any other rule."""
+        variances = defaultdict(list)
+        for pair in combinations(self.reruns, 2):
+            gap, shared = self._paired(*pair)
+            for label in pair if gap.seeds.size else ():
+                variances[label].append(gap.seeds.size * shared)
+        return {label: min(variances[label], default=0.0) for label in self.reruns}
 
     def level(self, label: str) -> Interval:
         """Return a contender's cost with its interval."""

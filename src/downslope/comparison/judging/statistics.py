@@ -49,7 +49,8 @@ class Estimate(NamedTuple):
         The allowance for the search is a generous bound rather than an estimate, so it is not widened again.
         """
         sampled = self.seeds.size + self.rows.size
-        vagueness = sum((part.size / (self.error**2 or 1)) ** 2 / part.freedom for part in (self.seeds, self.rows))
+        whole = self.error**2 or 1
+        vagueness = sum((part.size / whole) ** 2 / part.freedom for part in (self.seeds, self.rows))
         freedom = 1 / max(vagueness, 1e-6)  # Satterthwaite
         return float(np.sqrt(critical(freedom, claims) ** 2 * sampled + critical(freedom) ** 2 * self.search))
 

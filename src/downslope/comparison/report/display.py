@@ -28,7 +28,8 @@ def displayed() -> Iterator[Listener]:
 
     def log(state: Progress) -> None:
         nonlocal due
-        if state.seconds_left is None or (monotonic() < due and not (state.resumed and state.done == state.total)):
+        ends_resumed = state.resumed and state.done == state.total
+        if state.seconds_left is None or (monotonic() < due and not ends_resumed):
             return
         due = monotonic() + _LOG_SECONDS
         leaders = ", ".join(f"{label} {_loss(loss)}" for label, loss in state.ranking[:4])

@@ -27,10 +27,12 @@ class _GapScale(NamedTuple):
 
     def ticks(self) -> list[float]:
         if self.logarithmic:
-            base = 10 ** np.ceil(np.log10(self.right / self.left) / 4) if self.right > 20 * self.left else 2
+            span = self.right / self.left
+            base = 10 ** np.ceil(np.log10(span) / 4) if span > 20 else 2
             ratios = (float(base) ** np.arange(-4, 5)).tolist()
         else:
-            ratios = [1 + gap for gap in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(self.left - 1, self.right - 1)]
+            locator = MaxNLocator(4, steps=[1, 2, 5, 10])
+            ratios = [1 + gap for gap in locator.tick_values(self.left - 1, self.right - 1)]
         return [ratio for ratio in ratios if self.left <= ratio <= self.right]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from downslope.comparison.report.wording import METRICS, duration, excess, good_rates, listing, number, tolerance
-from downslope.comparison.results import Doubt, Results
+from downslope.comparison.results import Results, Unsettled
 
 _NAMED = 3
 
@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
         return "\n".join([self.headline, self.ranking, *self.cards.values()])
 
 
-def verdict_on(results: Results, remedy: Callable[[Doubt], str], **cards: str) -> Verdict:
+def verdict_on(results: Results, remedy: Callable[[Unsettled], str], **cards: str) -> Verdict:
     """Return the verdict. `remedy` words what would settle a tie, and `cards` are the workload's own."""
     cards = {"What it saves": _saving(results), "How sure is this?": _evidence(results, remedy)} | cards
     return Verdict(_headline(results), _ranking(results), {title: text for title, text in cards.items() if text})
@@ -74,7 +74,7 @@ def _ranking(results: Results) -> str:
     return " ".join(sentences)
 
 
-def _evidence(results: Results, remedy: Callable[[Doubt], str]) -> str:
+def _evidence(results: Results, remedy: Callable[[Unsettled], str]) -> str:
     """Return which ties are for lack of evidence, with the workload's `remedy`, and why any lies below a loser."""
     others = results.ranking[1:]
     sentences = []

@@ -53,7 +53,9 @@ class Axis(NamedTuple):
             value = rounded(low * (high / low) ** position)
         else:
             value = low + rounded((high - low) * position)
-        return round(value) if isinstance(low, int) and isinstance(high, int) else min(max(value, low), high)
+        if isinstance(low, int) and isinstance(high, int):
+            return round(value)
+        return min(max(value, low), high)
 
 
 # Runs with a warm-up and a decay bear higher rates than the usual ones.
@@ -71,8 +73,9 @@ def wanted_axes(search: Search | None) -> list[Axis]:
         if unranged := search.keys() - given.keys() - own.keys():
             raise _needs_range(min(unranged))
         # A name without a range, as the command line allows, makes the list complete.
-        usual = own if len(given) == len(search) else {name: axis for name, axis in own.items() if name in search}
-        return list((usual | given).values())
+        if len(given) < len(search):
+            own = {name: axis for name, axis in own.items() if name in search}
+        return list((own | given).values())
     names = {search} if isinstance(search, str) else set(search)
     if unranged := names - own.keys():
         raise _needs_range(min(unranged))

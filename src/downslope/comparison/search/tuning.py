@@ -55,7 +55,9 @@ class Tuner:
             else:
                 yield from self._scan(index, _GLANCED_DECAY if axis == DECAY else axis, short_length(self._length))
         short = short_length(self._length)
-        length = self._length if self._left >= _LINE * self._length else self._left // (_LINE * short) * short
+        length = self._length
+        if self._left < _LINE * length:  # then as many short runs long as one line can afford
+            length = self._left // (_LINE * short) * short
         if length <= short < self._length or not length:
             return
         seed = 1
@@ -87,9 +89,11 @@ class Tuner:
         """Step outwards while the best trial is at an edge, then close any wide space beside it."""
         line: dict[float, float] = {}
         # Enough is kept for a glance along each later axis, and for a closer look: the decay must not shorten that.
-        later = sum(len(other.scan) - 1 for other in self._axes[index + 1 :]) * short_length(self._length)
+        glances = sum(len(later.scan) - 1 for later in self._axes[index + 1 :])
         closer = _LINE * self._length
-        reserve = later + (closer if self._axes[index] == DECAY else min(closer // 2, self._left // 3))
+        if self._axes[index] != DECAY:
+            closer = min(closer // 2, self._left // 3)
+        reserve = glances * short_length(self._length) + closer
         positions = list(axis.scan)
         while positions := self._affordable(self.point, index, positions, 0, length, reserve * bool(line)):
             line |= yield from self._try(self.point, index, positions, 0, length)
@@ -112,11 +116,9 @@ class Tuner:
             # The short runs are only a guide, so the third run goes on whichever side the first two point to.
             line = yield from self._try(centre, index, positions[:2], seed, length)
             lower, upper = positions[:2]
-            onward = (
-                lower - axis.step
-                if (line[lower] < line[upper] or line[upper] == math.inf) and lower - axis.step >= axis.low
-                else positions[2]
-            )
+            falls_downwards = line[lower] < line[upper] or line[upper] == math.inf
+            below = lower - axis.step
+            onward = below if falls_downwards and below >= axis.low else positions[2]
             line |= yield from self._try(centre, index, [onward], seed, length)
         lines = self.lines[axis.name]
         lines.append(line)

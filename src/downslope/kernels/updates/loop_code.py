@@ -146,7 +146,8 @@ class _Emitter:
         b, axis = self.b, self.body.axes - len(ranges)
 
         def descend(i: Value) -> None:
-            self._nest(ranges[1:], [w._replace(offset=b.add(w.offset, b.mul(i, w.strides[axis]))) for w in walks])
+            offsets = [b.add(walk.offset, b.mul(i, walk.strides[axis])) for walk in walks]
+            self._nest(ranges[1:], [walk._replace(offset=offset) for walk, offset in zip(walks, offsets, strict=True)])
 
         if len(ranges) == 1:
             self._row(*ranges[0], walks[: len(self.body.reads)], walks[len(self.body.reads) :])

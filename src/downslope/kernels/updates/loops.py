@@ -95,7 +95,8 @@ def _merged(shape: Shape, work: Work) -> tuple[Shape, Work]:
             lengths.append(length)
             columns.append(column)
     if not lengths:
-        lengths, columns = [1], [[1] * len(work.reads) + [0 if output.fold else 1 for output in work.outputs]]
+        written = [0 if output.fold else 1 for output in work.outputs]
+        lengths, columns = [1], [[1] * len(work.reads) + written]
     views = [view._replace(strides=strides) for view, strides in zip(views, zip(*columns, strict=True), strict=True)]
     outputs = [output._replace(view=view) for output, view in zip(work.outputs, views[len(work.reads) :], strict=True)]
     return tuple(lengths), work._replace(reads=views[: len(work.reads)], outputs=outputs)
@@ -123,7 +124,8 @@ def _work_of(loop: Loop, program: Program, memory: Memory) -> Work:
         op, args, _ = nodes[node]
         tests = sorted(program.conditions[node] - loop.condition) if op in _WORTH_SKIPPING else []
         condition = tuple((values[test], truth) for test, truth in tests if test in values)
-        steps.append(Step(op, tuple(values[arg] for arg in (*args, *{op} & GENERATORS)), condition))
+        operands = (*args, op) if op in GENERATORS else args  # a generator also reads its positions
+        steps.append(Step(op, tuple(values[operand] for operand in operands), condition))
         values[node] = len(order) + len(steps) - 1
 
     outputs = [Output(values[node], memory.inputs[name]) for name, node in loop.commits]

@@ -84,7 +84,8 @@ class RuleCode:
     def _loop(self, loop: lowering.Loop) -> list[Stage]:
         first, *joins = passes_of(loop, self._program, self.memory, self._storage)
         size = max(0, math.prod(loop.shape or ()))
-        return [self._stage(first, size if loop.commits else size // 2), *(self._stage(join, 0) for join in joins)]
+        cost = size if loop.commits else size // 2
+        return [self._stage(first, cost), *(self._stage(join, 0) for join in joins)]
 
     def _stage(self, one: Pass, cost: int) -> Stage:
         reduces = any(write.fold for write in one.body.writes)

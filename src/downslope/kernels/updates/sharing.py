@@ -37,9 +37,11 @@ def _sharing(
     # The elements fill up the threads that have less than the average.
     level = (elements + sum(load for load, _ in loads)) / threads
     room = [max(level - load, 0) for load, _ in sorted(loads, key=lambda pair: pair[1])]
-    cuts = [round(elements * end / (sum(room) or 1)) for end in itertools.accumulate(room[:-1], initial=0)]
-    time = max(level, max(loads)[0]) + sum(_time_together(wholes[index], threads) for index in together)
-    return Sharing(shares, [*cuts, elements], time)
+    starts = itertools.accumulate(room[:-1], initial=0)
+    cuts = [round(elements * start / (sum(room) or 1)) for start in starts]
+    time_apart = max(level, max(loads)[0])
+    time_together = sum(_time_together(wholes[index], threads) for index in together)
+    return Sharing(shares, [*cuts, elements], time_apart + time_together)
 
 
 def _time_together(code: RuleCode, threads: int) -> float:

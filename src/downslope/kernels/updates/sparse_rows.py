@@ -32,7 +32,7 @@ _SPREAD = 0x1E3779B97F4A7C15  # multiplying by this scatters numbers that are cl
 
 
 @struct
-class Table(ctypes.Structure):
+class RowCopy(ctypes.Structure):
     """Some contiguous rows, and room for copies of those that are updated."""
 
     address: int
@@ -44,10 +44,10 @@ class Table(ctypes.Structure):
 class _Rows(ctypes.Structure):
     update: int  # the address of the function that makes it
     job: Pointer[Update]
-    tables: Pointer[Table]  # the weights, and then the slots
+    tables: Pointer[RowCopy]  # the weights, and then the slots
     table_count: int
-    clock: Table  # these two have one row each
-    constants: Table
+    clock: RowCopy  # these two have one row each
+    constants: RowCopy
     height: int
     room: int  # for so many rows at a time
     numbers: Pointer[int]  # of the rows that have been given, with repeats
@@ -62,8 +62,8 @@ class RowUpdater:
     The address of the copies' gradient must be in place. Rows may repeat only if it is in `precision`.
     """
 
-    def __init__(self, updater: Updater, room: int, height: int, tables: Sequence[Table], precision: str) -> None:
-        self.updater, self._tables, self._most = updater, (Table * len(tables))(*tables), -1
+    def __init__(self, updater: Updater, room: int, height: int, tables: Sequence[RowCopy], precision: str) -> None:
+        self.updater, self._tables, self._most = updater, (RowCopy * len(tables))(*tables), -1
         self.job = _Rows(
             update=machine_code(update),
             job=address_of(updater.job),
@@ -77,7 +77,7 @@ class RowUpdater:
     def stand_in_for(self, clock: np.ndarray, constants: np.ndarray) -> None:
         """Take this clock and these constants at each update, and move the clock on."""
         pairs = (clock, self.updater.clocks), (constants, self.updater.constants)
-        self.job.clock, self.job.constants = (Table(address_of(a), address_of(b), b.nbytes) for a, b in pairs)
+        self.job.clock, self.job.constants = (RowCopy(address_of(a), address_of(b), b.nbytes) for a, b in pairs)
 
     def run(self, numbers: int, values: int, count: int) -> None:
         """Take the addresses of so many row numbers, and of their gradients."""

@@ -89,7 +89,8 @@ def only_loop(program: Program) -> Loop:
 def parameters_of(program: Program) -> list[int]:
     """The numbers that the host works out and the kernel reads."""
     nodes = program.formula.nodes
-    return sorted({arg for step in only_loop(program).steps for arg in nodes[step].args if nodes[arg].shape is None})
+    operands = {arg for step in only_loop(program).steps for arg in nodes[step].args}
+    return sorted(operand for operand in operands if nodes[operand].shape is None)
 
 
 def kernel_source(program: Program, storage: str) -> str:
@@ -100,7 +101,10 @@ def kernel_source(program: Program, storage: str) -> str:
     arrays = {node: places[nodes[node].args[0]] for node in loop.reads if nodes[node].shape is not None}
     setup = [f"{kind}* a{place} = ({kind}*)row[{2 + place}] + start;" for place, kind in enumerate(kinds)]
     setup += [f"const real x{node} = n{node};" for node in numbers]
-    body = [f"const real x{node} = in[k][{place}]{' * scale' if place == 1 else ''};" for node, place in arrays.items()]
+    body = []
+    for node, place in arrays.items():
+        scaling = " * scale" if place == places["g"] else ""
+        body.append(f"const real x{node} = in[k][{place}]{scaling};")
     for node in loop.steps:
         operands = (f"x{arg}" for arg in nodes[node].args)
         body.append(f"const real x{node} = {_OPERATIONS[nodes[node].op].format(*operands)};")

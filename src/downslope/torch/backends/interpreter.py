@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from downslope.formula.analysis import ALWAYS
 from downslope.formula.lowering import Call, Loop, Program, Stage, Total, lower
 from downslope.formula.symbols import REDUCTIONS, VIEWS
 from downslope.formula.tracing import Formula
@@ -55,7 +56,8 @@ class Evaluation:
     def proceed(self) -> tuple[int, list[Tensor]] | None:
         """Go on to the next total, and return its node and each row's term; or else finish, and return None."""
         for stage, nodes, spent in self._legs:
-            if not isinstance(stage, Total) and not all(self._truth(test) == truth for test, truth in stage.condition):
+            condition = ALWAYS if isinstance(stage, Total) else stage.condition
+            if any(self._truth(test) != truth for test, truth in condition):
                 continue
             for node in nodes:
                 self.work_out(node)
@@ -91,8 +93,10 @@ class Evaluation:
         if node.op == "where" and isinstance(operands[0], float):
             chosen = node.args[1 if operands[0] else 2]
             node, operands = node._replace(op="positive", args=(chosen,)), [self.values.get(chosen)]
-        if node.op in ("input", "constant"):
-            self.values[index] = float(self._constants[node.args[0]]) if node.op == "constant" else self._input(index)
+        if node.op == "constant":
+            self.values[index] = float(self._constants[node.args[0]])
+        elif node.op == "input":
+            self.values[index] = self._input(index)
         elif all(operand is not None for operand in operands):
             self.values[index] = operate(node, operands, self._weights)
         if node.op == "input" or (node.op in (*VIEWS, "positive") and node.args[0] in self._borrowed):
@@ -121,7 +125,9 @@ class Evaluation:
         for name, tensors in self._results.items():
             for row, new in zip(self.rows, tensors, strict=True):
                 old = row[self._places[name]]
-                old.copy_(new if self.skip is None else torch.where(self.skip.to(old.device) == 0, new, old))
+                if self.skip is not None:
+                    new = torch.where(self.skip.to(old.device) == 0, new, old)
+                old.copy_(new)
         self._results.clear()
         self._forget(but=())
 
@@ -142,7 +148,8 @@ def _legs(formula: Formula) -> list[_Leg]:
     known: set[int] = set()
     last_read: dict[int, tuple[_Leg, int]] = {}
     for stage in program.stages:
-        legs.append(_Leg(stage, [node for node in _nodes_of(program, stage) if node not in known], defaultdict(list)))
+        unknown = [node for node in _nodes_of(program, stage) if node not in known]
+        legs.append(_Leg(stage, unknown, defaultdict(list)))
         for node in legs[-1].nodes:
             last_read |= dict.fromkeys(nodes[node].operands, (legs[-1], node))
         if isinstance(stage, Total):  # all parameters wait here, and together they cannot hold much

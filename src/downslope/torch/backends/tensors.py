@@ -132,10 +132,14 @@ class TensorBatch(Batch):
                 if asked := self.proceed(run):
                     waiting.append((group, run, asked[0]))
                     terms[group] += asked[1]
-            totals = {group: torch.stack([t.to(own[0].device) for t in own]).sum() for group, own in terms.items()}
+            totals = {group: _sum_of(own) for group, own in terms.items()}
             for group, run, node in waiting:
                 run.receive(node, totals[group])
             runs = [(group, run) for group, run, _ in waiting]
+
+
+def _sum_of(terms: list[Tensor]) -> Tensor:
+    return torch.stack([term.to(terms[0].device) for term in terms]).sum()
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from downslope.kernels.updates.job import GRADIENT
-from downslope.kernels.updates.sparse_rows import RowUpdater, Table
+from downslope.kernels.updates.sparse_rows import RowCopy, RowUpdater
 from downslope.stepping.sparsity import leaves_alone
 from downslope.torch.backends.choosing import batched
 from downslope.torch.backends.cpu import CpuBatch
@@ -72,7 +72,7 @@ class Rows:
         batch: Any = room.batch
         batch.updater.arrays[0, GRADIENT] = room.gradient.data_ptr()
         pairs = zip(self._tables(), room.copies, strict=True)
-        tables = [Table(table.data_ptr(), copy.data_ptr(), copy[0].nbytes) for table, copy in pairs]
+        tables = [RowCopy(table.data_ptr(), copy.data_ptr(), copy[0].nbytes) for table, copy in pairs]
         rows = self._compiled = RowUpdater(batch.updater, size, len(p), tables, storage_of(precision_of(p)))
         rows.stand_in_for(self._owner.clocks[self._position], self._owner.constants[self._position])
         return rows

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from downslope.comparison.report.verdict import Verdict, verdict_on
 from downslope.comparison.report.wording import about, number
-from downslope.comparison.results import Doubt
+from downslope.comparison.results import Unsettled
 from downslope.workloads.experiment.results import ExperimentResults
 
 _OWN_DECAY = "Every group sets its own weight decay, so that was not tuned. Leave it out of those that should be."
@@ -41,7 +41,7 @@ def unrepeatable(losses: list[float | None] | None) -> str:
     )
 
 
-def _remedy(results: ExperimentResults, doubt: Doubt) -> str:
+def _remedy(results: ExperimentResults, doubt: Unsettled) -> str:
     factor, reruns = doubt.runs or 1, fmean(row.reruns for row in results.ranking if row.tied)
     return (
         f"A budget of about {about(factor * reruns)} repeats, with tuning at "

@@ -1,6 +1,7 @@
 """Anyone's torch optimizer as a contender."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -69,7 +70,11 @@ class TorchClass(Rule):
     def __call__(self, params: Any) -> Any:
         rest: list[Any] = []
         if self._takes_only_matrices and hasattr(params, "parameters"):
-            params, rest = _hidden_matrices_and_the_rest(params)
+            params, rest = _hidden_and_the_rest(params, most_axes=2)
+        elif self._takes_flagged_groups and hasattr(params, "parameters"):
+            hidden, others = _hidden_and_the_rest(params)
+            adamw_lr = dict(self.arguments).get("adamw_lr", self._peak())
+            params = [{"params": hidden, "use_muon": True}, {"params": others, "use_muon": False, "lr": adamw_lr}]
         params = params.parameters() if hasattr(params, "parameters") else params
         optimizer = self.make(params, lr=self._peak(), **dict(self.arguments))
         if hasattr(optimizer, "train"):
@@ -83,6 +88,11 @@ class TorchClass(Rule):
     @property
     def _takes_only_matrices(self) -> bool:
         return self.name == "torch.Muon"
+
+    @property
+    def _takes_flagged_groups(self) -> bool:
+        """Muon and its kin in pytorch_optimizer have an AdamW inside, and must be told which group is for which."""
+        return "adamw_lr" in self.settings()
 
     def source(self, params: str) -> str:
         """Return the code that makes this optimizer for the parameters of this name."""
@@ -104,6 +114,8 @@ class TorchClass(Rule):
             lines.append(
                 "# Give it only the hidden matrices, and the rest to torch.optim.AdamW at the same rates and decay."
             )
+        if self._takes_flagged_groups:
+            lines.append("# Give it the hidden layers with use_muon=True, and the rest with False, at the same rate.")
         return "\n".join(lines)
 
     def _peak(self) -> float:
@@ -123,11 +135,12 @@ def rule_or_class(item: object) -> Rule:
     return TorchClass.of(item) if callable(item) and not is_rule else rule_from(item)
 
 
-def _hidden_matrices_and_the_rest(model: Any) -> tuple[list[Any], list[Any]]:
+def _hidden_and_the_rest(model: Any, most_axes: float = math.inf) -> tuple[list[Any], list[Any]]:
     from downslope.torch.settings.layers import group_of
 
     outer = group_of(model, Muon())["auxiliary"]
-    hidden = {p: None for position, p in enumerate(model.parameters()) if p.ndim == 2 and position not in outer}
+    inner = [p for position, p in enumerate(model.parameters()) if position not in outer]
+    hidden = dict.fromkeys(p for p in inner if 2 <= p.ndim <= most_axes)
     return list(hidden), [p for p in model.parameters() if p not in hidden]
 
 

@@ -105,6 +105,8 @@ def _is_torch(params: Any) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or isinstance(params, torch.nn.Module | torch.Tensor):
         return torch is not None
-    items = params.values() if isinstance(params, Mapping) else params if isinstance(params, list | tuple) else ()
+    if not isinstance(params, Mapping | list | tuple):
+        return False
+    items = params.values() if isinstance(params, Mapping) else params
     # A generator in a group must not be used up, and only torch has any.
     return any(isinstance(item, Iterator) or _is_torch(item) for item in items)

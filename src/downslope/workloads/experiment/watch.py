@@ -169,4 +169,5 @@ class TorchWatch(Watch):
 def _bytes_in(state: Any) -> int:
     if isinstance(state, dict | list | tuple):
         return sum(map(_bytes_in, state.values() if isinstance(state, dict) else state))
-    return state.numel() * state.element_size() if getattr(state, "ndim", 0) and hasattr(state, "numel") else 0
+    is_array = hasattr(state, "numel") and state.ndim > 0
+    return state.numel() * state.element_size() if is_array else 0

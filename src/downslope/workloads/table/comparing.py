@@ -17,7 +17,7 @@ from downslope.workloads.table.arguments import Posed
 from downslope.workloads.table.dataset import Dataset
 from downslope.workloads.table.final import Finisher, Model
 from downslope.workloads.table.plan import default_budget, plan_for
-from downslope.workloads.table.results import Reading, TableMethod, TableResults
+from downslope.workloads.table.results import Description, TableMethod, TableResults
 from downslope.workloads.table.workload import TableWorkload
 
 
@@ -51,6 +51,7 @@ def compare_on_table(
 
     here = partial(on_threads, workload.run, venue.cores)
     model_seconds = 0.1 * len(data.test.train) ** 0.5  # a rough fit to the model's and the baselines' time
+    workload.load_kernels()
     try:
         results, tournament = run_comparison(workload, effort, venue, here, ("Fitting the model", model_seconds))
     finally:
@@ -73,7 +74,7 @@ def compare_on_table(
     )
     whole = TableResults(
         **values_of(results, method=method),
-        table=Reading(**described, classes=classes),
+        table=Description(**described, classes=classes),
         model=finished.model,
         test=finished.test,
         errors=finished.errors,

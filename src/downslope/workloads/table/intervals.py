@@ -44,7 +44,8 @@ def proportion(hits: np.ndarray, clusters: np.ndarray) -> Interval:
     error, freedom = _clustered_error(hits, clusters)
     rows = min(len(hits), share * (1 - share) / error**2) if error else freedom + 1
     prior = critical(freedom) ** 2 / rows
-    centre, half = share + prior / 2, float(np.sqrt(prior * share * (1 - share) + prior**2 / 4))
+    centre = share + prior / 2
+    half = float(np.sqrt(prior * share * (1 - share) + prior**2 / 4))
     low, high = (centre - half) / (1 + prior), (centre + half) / (1 + prior)
     return Interval(share, float(np.clip(low, 0, share)), float(np.clip(high, share, 1)))
 
@@ -52,6 +53,8 @@ def proportion(hits: np.ndarray, clusters: np.ndarray) -> Interval:
 def _clustered_error(values: np.ndarray, clusters: np.ndarray) -> tuple[float, int]:
     """Return the standard error of the mean, and its degrees of freedom."""
     numbers = np.unique(clusters, return_inverse=True)[1]
-    totals = np.bincount(numbers if numbers.any() else np.arange(len(values)), values - values.mean())
+    if not numbers.any():  # one cluster says nothing of the spread, so each row stands alone
+        numbers = np.arange(len(values))
+    totals = np.bincount(numbers, values - values.mean())
     freedom = max(1, len(totals) - 1)
     return float(np.sqrt((totals**2).sum() * len(totals) / freedom) / len(values)), freedom

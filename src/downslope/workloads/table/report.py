@@ -4,7 +4,7 @@ from functools import partial
 
 from downslope.comparison.report.verdict import Verdict, verdict_on
 from downslope.comparison.report.wording import METRICS, about, number
-from downslope.comparison.results import Doubt
+from downslope.comparison.results import Unsettled
 from downslope.workloads.table.results import TableResults
 
 BASELINES = {"constant": "a constant guess", "linear": "a linear model", "boosted": "boosted trees"}
@@ -31,7 +31,7 @@ def _written(score: float, metric: str) -> str:
     return f"{score:.1%}" if metric == "accuracy" else number(score)
 
 
-def _remedy(results: TableResults, doubt: Doubt) -> str:
+def _remedy(results: TableResults, doubt: Unsettled) -> str:
     method = results.method
     if doubt.rows and doubt.rows * method.search_rows > method.development_rows:
         rows = about(doubt.rows * method.search_rows * results.table.rows / method.development_rows)
@@ -63,7 +63,9 @@ def _disagreement(results: TableResults) -> str:
     """The validated model had fewer rows, so it may do worse; but then the small networks bear that out."""
     tested, validated = results.test["model"][results.loss][0], results.model.validation[results.model.choice]
     nearest = min(validated, results.ranking[0].loss, key=lambda loss: abs(loss - tested))
-    if max(tested, nearest) <= _DISAGREEMENT * min(tested, nearest) or tested < nearest < 1e-2 * _guess(results):
+    are_close = max(tested, nearest) <= _DISAGREEMENT * min(tested, nearest)
+    are_both_tiny = tested < nearest < 1e-2 * _guess(results)
+    if are_close or are_both_tiny:
         return ""
     cause = "the rows change with time" if results.method.split == "time" else "a few rows may decide each"
     return (

@@ -7,7 +7,7 @@ from downslope.comparison.results import Method, Results
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class Description:
     """How the table was read. `guesses` and `columns` are as `downslope inspect` shows them."""
 
     name: str
@@ -87,7 +87,7 @@ class TableResults(Results):
     """
 
     method: TableMethod
-    table: Reading
+    table: Description
     model: FinalModel
     test: dict[str, dict[str, Any]]
     errors: Errors

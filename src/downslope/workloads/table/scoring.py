@@ -50,7 +50,8 @@ def errors(data: Dataset, predicted: np.ndarray) -> Errors:
     mistakes = confusion.sum(axis=0) + counts - 2 * confusion.diagonal()
     kept = np.sort(np.argsort(-mistakes, kind="stable")[:_SHOWN_CLASSES])
     present = np.flatnonzero(counts)
-    traced = [present[counts[present].argmin()]] if len(counts) == 2 else np.intersect1d(kept, present)
+    rarest = present[counts[present].argmin()]
+    traced = [rarest] if len(counts) == 2 else np.intersect1d(kept, present)
     curves = [_precision_recall(str(data.classes[k]), y == k, predicted[:, k]) for k in traced]
     return Errors(
         classes=[str(label) for label in data.classes[kept]],

@@ -94,6 +94,10 @@ class TableWorkload:
         points = list(enumerate(curve.tolist(), 1))
         return Outcome(loss, loss == _LOST * guess, seconds, seconds / self.steps(job), points, blocks.tolist())
 
+    def load_kernels(self) -> None:
+        """Otherwise the first runs would count that as their time, from which the time left is guessed."""
+        self.run(Job(next(iter(self.contenders)), None, seed=0, length=1))
+
     def key(self, job: Job) -> str:
         return fingerprint(self._digests[job.label], job[1:])
 
