@@ -28,6 +28,12 @@ def test_the_cache_is_used_but_never_stale(answer):
     assert [answer(1), answer(1), answer(20)] == [(2, True), (2, False), (21, True)]
 
 
+def test_a_cached_kernel_loads_without_the_rest_of_the_compiler(answer, run_python, tmp_path):
+    answer(1)
+    script = SCRIPT + "    import sys; print('numba.np.arraymath' in sys.modules)"
+    assert run_python(script, NUMBA_CACHE_DIR=str(tmp_path / "cache")).stdout.split() == ["2", "False"]
+
+
 def zero_some_machine_code(data):
     start = len(data) // 8
     return data[:start] + bytes(512) + data[start + 512 :]

@@ -67,7 +67,7 @@ def _compile(function: Any, signature: Any) -> Any:
         try:
             entry = cache.Entry(copy)
             entry.discard_if_damaged()
-            code = numba.cfunc(signature, cache=True, **_OPTIONS)(copy)
+            code = private.from_cache(copy, signature) or numba.cfunc(signature, cache=True, **_OPTIONS)(copy)
             entry.seal()
         except (OSError, RuntimeError):  # there is no cache that can be used
             code = numba.cfunc(signature, **_OPTIONS)(copy)

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -29,6 +30,22 @@ def cache_folder(function: Callable[..., Any]) -> Path:
     if folder is None:
         raise RuntimeError("Numba does not say where its cache is")
     return Path(folder)
+
+
+def from_cache(function: Callable[..., Any], signature: Any) -> Any:
+    """A function's cached code, which has an `address`; or else None.
+
+    Numba's own way first imports all that its compiler knows, SciPy included, which is most of a cold start.
+    """
+    target = find("numba.core.registry:cpu_target")
+    start_runtime = find("numba.core.runtime:rtsys.initialize")
+    try:
+        start_runtime(target.target_context)
+        cached = _CACHE(function)._load_overload(signature, target.target_context)
+        address = cached.library.get_pointer_to_function(cached.fndesc.llvm_cfunc_wrapper_name)
+        return SimpleNamespace(address=address, library=cached.library)
+    except (AttributeError, TypeError):  # there is none, or Numba has changed
+        return None
 
 
 def _as_callee() -> dict[str, Any]:
