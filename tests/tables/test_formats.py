@@ -262,3 +262,10 @@ def test_infinities_leave_a_column_of_few_numbers_numeric(save):
     with pytest.warns(TableWarning, match="20 stray cells: 'inf'"):
         frame = read_table(save("ratio,n\n" + "0.5,1\n1,2\n2,3\ninf,4\n-inf,5\n" * 10))
     assert frame["ratio"].sum() == 35
+
+
+@pytest.mark.parametrize("name", ["day", "OrderDate", "ship_date"])
+def test_numbers_that_may_be_serial_dates_are_pointed_out(save, name):
+    with pytest.warns(TableWarning, match=f"may be a spreadsheet's dates.*'{name}': 'date'") as caught:
+        read_table(save(f"{name},salary,update\n44562,44562,44562\n44600,44600,44600\n"))
+    assert len(caught) == 1

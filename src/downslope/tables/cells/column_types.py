@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from downslope.notes import Fix
-from downslope.tables.cells.dates import Dates
+from downslope.tables.cells.dates import Dates, look_like_serials
 from downslope.tables.cells.kinds import examine
 from downslope.tables.cells.labels import GAPS, GAPS_AMONG_NUMBERS, GAPS_OR_LABELS, is_label, usual_spellings
 from downslope.tables.cells.numbers import Numerals, numbers_among
@@ -188,7 +188,11 @@ class Typist:
             self._decide(name, what, "kinds", {name: "category"})
         if numerals.mixed:
             self._log.note("mixed", f"The column {name!r} has decimal points and commas. Both are decimals.", name)
-        return whole_if_possible(numerals.read(spelling.convention, spelling.percent))
+        numbers = numerals.read(spelling.convention, spelling.percent)
+        if not spelling.kind and look_like_serials(name, numbers):
+            doubt = f"The column {name!r} is read as numbers, but may be a spreadsheet's dates: 44562 is 2022-01-01."
+            self._log.note("serials", doubt, name, fix=Fix("If it is", "kinds", {name: "date"}))
+        return whole_if_possible(numbers)
 
     def _labels(self, text: _Text) -> Any:
         name, encoded, gaps = text.name, text.encoded, self._gaps(GAPS | GAPS_OR_LABELS)

@@ -1,5 +1,7 @@
 """Dates in any common order and spelling, times of day and durations."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -29,6 +31,10 @@ _CENTURIES = {
 }
 # dateutil finds a date in almost any text, so it is shown only what has a month and a year.
 _IS_DATE = rf"\d{{4}}\W(0?[1-9]-|1[0-2]-|{_MONTH}\W+)\d|(\d\w*\W*(OF )?)?{_MONTH}(.*\D)?\d{{4}}\b"
+# Every cell that can be read as a date has one of these.
+LIKE_A_DATE = rf"(?i)\d{_AND}\d+{_AND}\d|\d{{4}}[- ]\d|{_MONTH}.*\d|^\d{{5}}([.,]|$)|^\d{{8}}"
+_DATE_NAME = re.compile(r"(?i)\b(date|datetime|timestamp|datum|fecha)\b|^day$|日期")
+_RECENT_SERIALS = 18_264, 54_789  # 1950 to 2049
 _NEAR = np.timedelta64(10 * 365, "D")
 _FORMATS = "ISO8601", "%Y-%m-%d %I:%M:%S %p", "%Y-%m-%d %I:%M %p", "mixed"  # the last is slow
 _DURATION = (
@@ -53,16 +59,21 @@ class Dates:
         seconds = np.round(serials.str.replace(",", ".").to_numpy(float) * 86_400)
         self.serials = np.datetime64("1899-12-30") + seconds.astype("timedelta64[s]")
         self._plain[serials.index], self._is_serial = self.serials, np.isin(self._codes, serials.index)
-        self._rest = _respelled(_upper(text[np.isnat(self._plain)]), _RESPELLINGS)
         self._by_order: dict[str, np.ndarray] = {}
+        self._rest = text[np.isnat(self._plain)]
+        self.convention, self.ambiguous, self.firm, self.short_years = None, None, True, False
+        if len(self._rest):
+            self._rest = _respelled(_upper(self._rest), _RESPELLINGS)
+            self._find_order(text)
+        self.valid = ~np.isnat(self.read(self.convention))
 
+    def _find_order(self, text: pd.Series) -> None:
         parts = _parts(self._rest, _IN_ANY_ORDER)
         first, second = _number(parts["first"]), _number(parts["second"])
         differ = np.abs(first - second) > 0
         self.convention = _evident_order(first[differ], second[differ])
         self.firm = 4 * (np.maximum(first, second) > 12).sum() >= differ.sum()  # more than an odd cell shows the order
         self.ambiguous = text[self._rest.index[differ.argmax()]] if differ.any() else None
-        self.valid = ~np.isnat(self.read(self.convention))
         self.short_years = not self._rest.str.contains(r"\d{4}").all()
 
     def are_plausible(self) -> bool:
@@ -82,13 +93,25 @@ class Dates:
         order = order or "dmy"
         if order not in self._by_order:
             dates = self._by_order[order] = np.append(self._plain, np.array("NaT", self._plain.dtype))
-            text = _respelled(self._rest, {_IN_ANY_ORDER: _YEAR_FIRST[order], **_CENTURIES})
-            text = text[text.str.match(_IS_DATE)]
-            text = text.str.replace("|".join(_ZONES), lambda name: f"{_ZONES[name[0]]:+03}00", regex=True)
+            text = self._year_first(order) if len(self._rest) else self._rest
             for format in _FORMATS:
-                dates[text.index] = _parse(text, format)
-                text = text[np.isnat(dates[text.index])]
+                if len(text):
+                    dates[text.index] = _parse(text, format)
+                    text = text[np.isnat(dates[text.index])]
         return self._by_order[order][self._codes]
+
+    def _year_first(self, order: str) -> pd.Series:
+        """Return the cells that have yet to be read and may be dates, spelled so that no parser need guess."""
+        text = _respelled(self._rest, {_IN_ANY_ORDER: _YEAR_FIRST[order], **_CENTURIES})
+        text = text[text.str.match(_IS_DATE)]
+        return text.str.replace("|".join(_ZONES), lambda name: f"{_ZONES[name[0]]:+03}00", regex=True)
+
+
+def look_like_serials(name: object, numbers: np.ndarray) -> bool:
+    """Whether a column's name speaks of dates, and a spreadsheet would take all its numbers for recent ones."""
+    if not _DATE_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", str(name))):
+        return False
+    return bool(_RECENT_SERIALS[0] <= np.fmin.reduce(numbers) and np.fmax.reduce(numbers) < _RECENT_SERIALS[1])
 
 
 def durations(cells: pa.Array) -> np.ndarray:

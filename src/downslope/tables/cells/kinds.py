@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from downslope.tables.cells.dates import Dates
+from downslope.tables.cells.dates import LIKE_A_DATE, Dates
 from downslope.tables.cells.labels import is_as_common
 from downslope.tables.cells.numbers import Numerals
 from downslope.tables.cells.text import as_mask, count_of, is_in, matches
 
 _SAMPLE = 300
 _FEW_CELLS = 1000  # reading all of these costs less than trying a sample first
+_WORTH_TRYING = 0.4  # of the sample
 _FEW_LEVELS = 50
 _INFINITIES = [sign + word for sign in ("", "-") for word in ("inf", "Inf", "Infinity")]
 
@@ -27,18 +28,16 @@ def examine(cells: pa.Array, nones: int) -> Numerals | Dates | None:
     if _are_codes(present) or _are_levels(present, nones):
         return None
     sample = present.take(np.arange(0, len(present), 1 + len(present) // _SAMPLE))
+    is_small = len(present) <= _FEW_CELLS
     best: Numerals | Dates | None = None
-    if len(present) <= _FEW_CELLS or _mostly_fit(sample, Numerals):
+    if is_small or Numerals(sample).valid.mean() > _WORTH_TRYING:
         best = Numerals(cells)
     found = best.valid.sum() if best else 0
-    if found < len(present) and _mostly_fit(sample, Dates):
+    may_be_dates = found < len(present) and matches(sample, LIKE_A_DATE).mean() > _WORTH_TRYING
+    if may_be_dates and (is_small or Dates(sample).valid.mean() > _WORTH_TRYING):
         dates = Dates(cells)
         best = dates if dates.valid.sum() > found and dates.are_plausible() else best
     return best if best and _few_strays(cells, best.valid) else None
-
-
-def _mostly_fit(sample: pa.Array, reader: type[Numerals | Dates]) -> bool:
-    return bool(matches(sample, r"\p{Nd}").any() and reader(sample).valid.mean() > 0.4)
 
 
 def _are_codes(cells: pa.Array) -> bool:
@@ -57,7 +56,8 @@ def _are_levels(cells: pa.Array, nones: int) -> bool:
         return False
     if not (nones or count_of(cells, ".")):
         return False
-    counts = Counter({item["values"]: item["counts"] for item in cells.value_counts()[:1000].to_pylist()})
+    levels, rows = cells.value_counts()[:1000].flatten()
+    counts = Counter(dict(zip(levels.to_pylist(), rows.to_pylist(), strict=True)))
     recurring = [cell for cell, count in counts.items() if count > 1 and re.fullmatch(r"\d+\.\d+", cell)]
     twins = sum(counts[f"{cell}0"] > 1 for cell in recurring)
     # Where many numbers have two spellings, two writers had their own habits.

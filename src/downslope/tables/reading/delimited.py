@@ -9,7 +9,6 @@ from contextlib import suppress
 from itertools import islice, tee, zip_longest
 from typing import Any, NamedTuple
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -60,14 +59,14 @@ def read_text(data: bytes, corrections: Corrections, log: Log, expected: str | N
 
 
 def _to_utf8(data: bytes, given: str | None, expected: str | None) -> tuple[bytes, str]:
-    is_ascii = data.isascii()
-    among: dict[str, Any] = {"include_encodings": [expected, *_UNICODE]} if expected else {}
+    if not given and data.isascii() and b"\0" not in data and b"\x1b" not in data:  # unlike UTF-16 and ISO 2022
+        return data, "ascii"
+    import chardet  # slow to import
+
     # chardet tells legacy encodings apart by the first 16 kB, so it is not shown a long run of ASCII at the top.
-    start = 0 if is_ascii else int(np.argmax(np.frombuffer(data, np.uint8) > 127)) // 1024 * 1024
-    telling = data[:_SAMPLE_BYTES] if is_ascii else data[start:]
-    encoding = given or chardet.detect(telling, max_bytes=len(data), **among)["encoding"]
-    if is_ascii and encoding == "ascii" and b"\0" not in data:
-        return data, encoding
+    first_accent = int(np.argmax(np.frombuffer(data, np.uint8) > 127))
+    among: dict[str, Any] = {"include_encodings": [expected, *_UNICODE]} if expected else {}
+    encoding = given or chardet.detect(data[first_accent // 1024 * 1024 :], max_bytes=len(data), **among)["encoding"]
     if encoding is None:
         raise refusal("it is not text, a workbook or Parquet.", Fix("If it is text", "encoding"))
     try:

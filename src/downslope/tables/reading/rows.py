@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
-from statistics import median
+from operator import itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -29,11 +30,19 @@ class Sample:
     """The first or last rows of a grid. For a model, which answers every row, the judgements are `strict`."""
 
     def __init__(self, rows: list[Row], strict: bool) -> None:
-        self.rows, self.strict, self.usual = rows, strict, median(map(size, rows))
-        later = enumerate(zip(*rows[len(rows) // 2 :][:20], strict=True))  # which titles do not reach
-        self.values = [i for i, cells in later if sum(map(is_value, cells)) > 2 * sum(map(is_word, cells))]
-        self._data = [row for row in rows if not self.is_sparse(row) and (self.has_values(row) or not self.values)]
-        self._counts = [Counter(row[i] for row in self._data) for i in range(len(rows[0]))]
+        self.rows, self.strict = rows, strict
+        self.usual = float(np.median([size(row) for row in rows]))  # filled cells in a row
+        later = rows[len(rows) // 2 :][:_ENOUGH_ROWS]  # which titles do not reach
+        self.values = [i for i, cells in enumerate(zip(*later, strict=True)) if _are_mostly_values(cells)]
+
+    @cached_property
+    def _data(self) -> list[Row]:
+        full = [row for row in self.rows if not self.is_sparse(row)]
+        return list(filter(self.has_values, full)) if self.values else full
+
+    @cached_property
+    def _counts(self) -> list[Counter[str]]:
+        return [Counter(map(itemgetter(i), self._data)) for i in range(len(self.rows[0]))]
 
     def has_values(self, row: Row) -> bool:
         return any(is_value(row[i]) for i in self.values)
@@ -45,14 +54,20 @@ class Sample:
 
     def is_sparse(self, row: Row) -> bool:
         """Whether a row has a cell or two where others have more, and no value but perhaps a footnote's number."""
-        return size(row) <= min(2, len(row) - 1) and any(map(is_word, row)) and not self.has_values(["", *row[1:]])
+        is_narrow = size(row) <= min(2, len(row) - 1)
+        return is_narrow and any(map(is_word, row)) and not self._has_later_values(row)
+
+    def _has_later_values(self, row: Row) -> bool:
+        return self.has_values(["", *row[1:]])
 
     def is_title(self, row: Row) -> bool:
         """Whether a row above the header is too narrow to be it."""
+        if size(row) >= self.usual:
+            return False
         first = next(filter(None, row))
         narrow = size(row) <= self.usual / 2 and (self.usual > 2 or bool(row[0]))  # pandas leaves its index unnamed
         worded = sum(map(is_value, row)) <= 1 and is_word(first) and not self.labels(row)
-        return (narrow and worded) or (size(row) < self.usual and bool(_MARKED.match(first)))
+        return (narrow and worded) or bool(_MARKED.match(first))
 
     def names_values(self, row: Row, below: list[Row]) -> bool:
         """Whether a row has names where the rows below have numbers and dates."""
@@ -62,7 +77,8 @@ class Sample:
             return words > 0
         # Numbers can be names too: years, wavelengths, or the 0, 1, 2 that pandas writes.
         if all(map(_YEAR.fullmatch, numbers)):
-            return words > 0 or (len(numbers) > 1 and not any(_YEAR.fullmatch(r[self.values[0]]) for r in below[:2]))
+            years_follow = any(_YEAR.fullmatch(other[self.values[0]]) for other in below[:2])
+            return words > 0 or (len(numbers) > 1 and not years_follow)
         whole = all(map(str.isdecimal, below[0]))  # a few rows of whole numbers may rise evenly by chance
         many = len(numbers) > 5 and (not whole or len(below) >= _ENOUGH_ROWS)
         positions = row[0] == "0" and not whole
@@ -85,7 +101,8 @@ class Sample:
         if known is not None:
             plain = [i for i in words if row[i] in known or (i in units and _UNIT.fullmatch(row[i]))]
             return len(plain) >= max(1, len(words) / 2)
-        choices = {i for i in words - units if len({other[i] for other in self.rows}) <= 2 + len(self.rows) / 10}
+        few = 2 + len(self.rows) / 10
+        choices = {i for i in words - units if len({other[i] for other in self.rows}) <= few}
         if words - units and len(choices) < 2:  # it may be a name, and a word such as "n/k" for each number
             return len({row[i] for i in units}) > 1
         return bool(units) or len(choices) > 1
@@ -109,7 +126,7 @@ class Sample:
         for i, row in reversed(list(enumerate(self.rows[1:], 1))):
             if self.is_remark(row, apart[i]) or self._is_total(row, self.rows[:i]):
                 end = i
-            elif not self.is_sparse(row) and (not any(self.values) or self.has_values(["", *row[1:]])):
+            elif not self.is_sparse(row) and (self.values in ([], [0]) or self._has_later_values(row)):
                 break
         return len(self.rows) - end
 
@@ -121,16 +138,17 @@ class Sample:
             return False
         if is_average:
             return True
-        columns = (pa.array([other[i] for other in (*above, row)]) for i in self.values)
-        return any(is_grand_total(amounts(cells)) for cells in columns) or (not self.strict and size(row) < self.usual)
+        if not self.strict and size(row) < self.usual:
+            return True
+        return any(is_grand_total(_amounts([*above, row], i)) for i in self.values)
 
     def may_be_sum(self, row: Row) -> bool:
         """Whether a last row has no label, and only numbers that dwarf the others."""
         filled = [i for i in self.values if row[i]]
-        others = [other for other in self.rows if other != row]
-        if any(map(is_word, row)) or not (filled and others):
+        if any(map(is_word, row)) or not filled:
             return False
-        return all(dwarfs(amounts(pa.array([other[i] for other in (*others, row)]))) for i in filled)
+        others = [other for other in self.rows if other != row]
+        return bool(others) and all(dwarfs(_amounts([*others, row], i)) for i in reversed(filled))
 
     def is_subtotal(self, row: Row, adds_up: bool) -> bool:
         """Whether a row that is called a total is one, in a table where most such rows add up."""
@@ -154,7 +172,8 @@ def find_header(sample: Sample, corrections: Corrections, names: Sequence[Hashab
     expected = {name_key(name) for name in names if isinstance(name, str)}
     best, most = None, len(expected) // 2
     for choice in (slice(i, i + depth) for depth in (1, 2) for i in top if most < len(expected)):
-        if (found := len(expected.intersection(map(name_key, joined(sample.rows[choice]))))) > most:
+        keys = map(name_key, joined(sample.rows[choice]))
+        if (found := len(expected.intersection(keys))) > most:
             best, most = choice, found
     return best or _guess_header(sample, top, bool(corrections.header), unlikely=bool(names and not expected))
 
@@ -205,12 +224,22 @@ def is_word(cell: str) -> bool:
     return cell not in GAPS_AMONG_NUMBERS and not is_value(cell)
 
 
+def _are_mostly_values(cells: Sequence[str]) -> bool:
+    written = [cell for cell in cells if cell not in GAPS_AMONG_NUMBERS]
+    values = sum(map(is_value, written))
+    return values > 2 * (len(written) - values)
+
+
 def size(row: Row) -> int:
-    return sum(map(bool, row))
+    return len(row) - row.count("")
 
 
 def variety(row: Row) -> int:
     return len(set(row) - {""})
+
+
+def _amounts(rows: list[Row], column: int) -> np.ndarray:
+    return amounts(pa.array([row[column] for row in rows]))
 
 
 def _evenly_spaced(row: Row) -> bool:
