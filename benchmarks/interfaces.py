@@ -1,13 +1,16 @@
 """Times the other things that users call, beside what they would otherwise use: `python -m benchmarks.interfaces`."""
 
+import compileall
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -16,6 +19,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import downslope as ds
 from benchmarks.processes import python
 from benchmarks.timing import print_table, race
+from downslope.tables.wording import counted
 
 
 def pasted_adam(grad, x, steps, lr=1e-3):
@@ -67,7 +71,21 @@ def estimating(rows, folder):
     ours.save(model)
     joblib.dump(theirs, pickled)
     yield row(f"`read_table`, {rows:,} rows", "`pandas.read_csv`", lambda: ds.read_table(csv), lambda: pd.read_csv(csv))
+    yield row("`save`", "`joblib.dump`", lambda: ours.save(model), lambda: joblib.dump(theirs, pickled))
     yield row("`load`", "`joblib.load`", lambda: ds.load(model), lambda: joblib.load(pickled))
+
+
+def ranging(rows):
+    """The usual way to a range is a model for each of its ends."""
+    X, _ = table(rows)
+    y = X["x0"] * X["x1"] + np.random.default_rng(1).normal(0, 0.3, rows)
+    X = X.astype({"kind": "category", "size": "category"})
+    ours = ds.MLPRegressor(random_state=0).fit(X, y)
+    ends = [HistGradientBoostingRegressor(loss="quantile", quantile=end).fit(X, y) for end in (0.05, 0.95)]
+    for part in (X, X[:1]):
+        what = f"`predict_interval`, {counted(len(part), 'row')}"
+        theirs = partial(lambda rows: [end.predict(rows) for end in ends], part)
+        yield row(what, "two boosted quantiles", partial(ours.predict_interval, part), theirs)
 
 
 def plain(rows):
@@ -77,13 +95,15 @@ def plain(rows):
     ours = ds.MLPClassifier(n_networks=1, preprocessing="none", dropout=0, **same)
     theirs = MLPClassifier(n_iter_no_change=20, **same)
     yield row(f"`fit`, one equal network, {rows:,} rows", peer, lambda: ours.fit(X, y), lambda: theirs.fit(X, y))
-    yield row(f"its `predict`, {rows:,} rows", peer, lambda: ours.predict(X), lambda: theirs.predict(X))
-    yield row("its `predict`, 1 row", peer, lambda: ours.predict(X[:1]), lambda: theirs.predict(X[:1]))
+    for part in (X, X[:1000], X[:100], X[:1]):
+        what = f"its `predict`, {counted(len(part), 'row')}"
+        yield row(what, peer, partial(ours.predict, part), partial(theirs.predict, part))
     batch = X[:200], y[:200]
     yield row("its `partial_fit`, 200 rows", peer, lambda: ours.partial_fit(*batch), lambda: theirs.partial_fit(*batch))
 
 
 def commands(folder):
+    compileall.compile_dir(Path(ds.__file__).parent, quiet=1)  # as installing does
     csv, model, out = (str(folder / name) for name in ("table.csv", "model.npz", "out.csv"))
     frame = f"import joblib, pandas; frame = pandas.read_csv({csv!r}); "
     predict = f"frame.assign(p=joblib.load({str(folder / 'model.joblib')!r}).predict(frame)).to_csv({out!r})"
@@ -96,6 +116,7 @@ def rows(folder):
     yield from (minimizing(size, steps) for size, steps in ((10, 2000), (10_000, 200), (1_000_000, 20)))
     for count in (500, 20_000):
         yield from estimating(count, folder)
+        yield from ranging(count)
     yield from plain(20_000)
     yield from commands(folder)
 

@@ -47,6 +47,7 @@ class Dataset:
         splitter: Deals out the rows.
         test: The development rows, which every choice is made on, and the test rows.
         notes: On any that were pulled in.
+        groups: Each row's number, if the user grouped them.
     """
 
     features: pd.DataFrame
@@ -56,6 +57,7 @@ class Dataset:
     splitter: Splitter
     test: Split
     notes: list[Note]
+    groups: np.ndarray | None = None
 
     @classmethod
     def of(cls, problem: Problem, groups: pd.Series | None, times: np.ndarray | None, seed: int) -> Self:
@@ -67,13 +69,14 @@ class Dataset:
         else:
             y, classes = problem.y.to_numpy(np.float64), None
         splitter = Splitter(y, classes is not None, related_rows(features, groups), times, seed)
-        test = splitter.test_split()
+        test, units = splitter.test_split(), None if groups is None else splitter.units
         if classes is not None:
-            return cls(features, y, y, classes, splitter, test, [])
+            return cls(features, y, y, classes, splitter, test, [], units)
         tamed = y.copy()
         with warnings.catch_warnings(record=True, action="always") as caught:
             tamed[test.train] = without_wild_values(y[test.train])
-        return cls(features, tamed, y, None, splitter, test, [Note("wild", str(each.message)) for each in caught])
+        notes = [Note("wild", str(each.message)) for each in caught]
+        return cls(features, tamed, y, None, splitter, test, notes, units)
 
     def validation_split(self, number: int, limit: int | None = None) -> Split:
         """Return a split of the development rows, or of a sample of `limit` of them."""
@@ -83,8 +86,8 @@ class Dataset:
         """Fit an encoding to a split's training rows, and apply it to both sides."""
         y, y_held = self.y[split.train], self.y[split.held]
         target = self.target(split.train)
-        encoder = Encoder(numbers)
-        X = encoder.fit_transform(self.features.take(split.train), target.encode(y))
+        encoder, groups = Encoder(numbers), None if self.groups is None else self.groups[split.train]
+        X = encoder.fit_transform(self.features.take(split.train), target.encode(y), groups)
         X_held = encoder.transform(self.features.take(split.held))
         return Encoded(X, target.encode(y), X_held, target.encode(y_held), target, self._blocks[split.held])
 
