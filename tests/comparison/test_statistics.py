@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from downslope.comparison.judging.standings import Luck, Reruns, Standings
 from downslope.comparison.judging.statistics import mean_of, typical_gap
 
 
@@ -40,6 +41,14 @@ def test_more_reruns_remove_the_seeds_noise_but_not_the_rows():
 
     assert error(0, deals=18) == pytest.approx(error(0, deals=2) / 3, rel=0.25)
     assert error(3, deals=18) > 0.9 * 3 / 400**0.5
+
+
+def test_one_disaster_among_equal_reruns_shows_in_the_interval():
+    steady = np.random.default_rng(0).normal(0, 0.001, (2, 10))
+    steady[1, 0] += 5
+    reruns = {label: Reruns(costs, no_rows(costs)) for label, costs in zip("ab", steady, strict=True)}
+    standings = Standings(reruns, dict.fromkeys(reruns, Luck()), None)
+    assert standings.interval("b").high == pytest.approx(0.5, abs=0.01) and not standings.is_equal("b")
 
 
 def test_losing_disastrously_does_not_earn_a_tie():

@@ -132,8 +132,13 @@ class Standings:
         return gap.reach(self._claims)
 
     def interval(self, label: str) -> Interval:
-        """Return a contender's gap to the leader with its interval."""
-        return self.gaps[label].interval(self._claims)
+        """Return a contender's gap to the leader with its interval.
+
+        The gap discounts a wild rerun and the levels do not, so the interval is stretched to hold their difference.
+        """
+        value, low, high = self.gaps[label].interval(self._claims)
+        plain = self.levels[label] - self.levels[self.leader]
+        return Interval(value, min(low, plain), max(high, plain))
 
     def is_clear(self, gap: Estimate) -> bool:
         """Whether a gap is beyond both chance and the margin."""

@@ -35,7 +35,7 @@ def _remedy(results: TableResults, doubt: Unsettled) -> str:
     method = results.method
     if doubt.rows and doubt.rows * method.search_rows > method.development_rows:
         rows = about(doubt.rows * method.search_rows * results.table.rows / method.development_rows)
-        return f"No budget would settle {doubt.label} on this table: that needs about {rows} rows."
+        return f"No budget would settle the tie with {doubt.label}: that needs a table of about {rows} rows."
     budget = about(max(2, method.budget * (doubt.runs or doubt.rows or 1)))
     return f"A budget of about {budget} seconds should settle {doubt.label}."
 
