@@ -3,6 +3,7 @@ import itertools
 import pickle
 import threading
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -147,6 +148,20 @@ def test_changing_the_threads_at_every_turn_gives_the_same_bits(monkeypatch):
     monkeypatch.setattr(Pacer, "record", record)
     ds.train(changing, *many, ds.Muon(), 4, 3000, threads=4)
     assert_array_equal(changing.parameters, steady.parameters)
+
+
+def test_a_call_takes_nothing_from_the_last_but_the_training_state():
+    rows, backwards = X.copy(), np.arange(len(X))[::-1]
+    held, net, rule = weakref.ref(rows), network(), ds.Adam()
+    ds.train(net, rows, y, rule, 1, 50, order=lambda epoch: backwards[3:], rows=backwards[:200], sample_weight=y + 1)
+    net.predict(rows)
+    del rows
+    assert held() is None
+
+    reloaded = pickle.loads(pickle.dumps(net))
+    for each in (net, reloaded):
+        ds.train(each, X, y, rule, 1, 50, shuffle=False)
+    assert_array_equal(net.parameters, reloaded.parameters)
 
 
 def test_training_on_listed_rows_equals_training_on_a_copy_of_them():

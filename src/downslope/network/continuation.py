@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from downslope.network.epochs import Diverged
-from downslope.network.passes.workspace import Architecture
+from downslope.network.passes.architecture import Architecture
 from downslope.network.state import TrainingState
 from downslope.rules import Rule
 from downslope.stepping.options import Options

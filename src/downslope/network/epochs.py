@@ -12,14 +12,12 @@ import numpy as np
 from downslope.kernels.products.rows import scrambled
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.pointers import Pointer, address, address_of, struct
-from downslope.kernels.updates.job import COST_PER_THREAD, Update, update
-from downslope.network.data.checks import checked_indices
-from downslope.network.pacing import Pacer, Turn
+from downslope.kernels.updates.job import Update, update
+from downslope.network.crew import Crew
+from downslope.network.data.checks import Data, checked_indices
 from downslope.network.passes.propagation import Propagation, run_slice
-from downslope.network.passes.workspace import Workspace
 from downslope.network.state import Cursor, TrainingState
 
-_FIRST_TURN = 100_000_000  # weights times rows, before anything has been timed
 _MOST_ORDERED_ROWS = 1 << 20
 
 
@@ -97,24 +95,21 @@ def _take_turn(loop: _Loop, steps: int, slices: int) -> int:
 
 
 class Epochs:
-    """Runs a `TrainingState` through a `Workspace`, and writes its `History`."""
+    """Runs a `TrainingState` through some data, and writes its `History`."""
 
     def __init__(
         self,
         state: TrainingState,
-        workspace: Workspace,
-        seed: int,
+        crew: Crew,
+        data: Data,
         order: Callable[[int], Any] | None,
         record_batches: bool,
     ) -> None:
         self.state, self.history, self.first_loss = state, History(), math.inf
-        self._workspace, self._order, self._record_batches = workspace, order, record_batches
-        self._loop = _Loop(*map(address_of, (workspace.job, state.stepper.updater.job, state.cursor)), seed)
-        if state.pacer is None or state.pacer.choices != workspace.thread_choices:
-            rows = min(8192, _FIRST_TURN // state.stepper.updater.job.cost)
-            first = Turn(workspace.job.team.shares, slices=max(1, rows // workspace.job.capacity))
-            state.pacer = Pacer(workspace.thread_choices, first)
-        self._pacer = state.pacer
+        self._crew, self._order, self._record_batches = crew, order, record_batches
+        self._held = crew.workspace.point_at(data)
+        parts = crew.workspace.job, state.stepper.updater.job, state.cursor
+        self._loop = _Loop(*map(address_of, parts), state.key)
         self._orders: dict[int, np.ndarray] = {}
         self._batch_losses: list[float] = []
         self._lap = time.perf_counter()
@@ -132,8 +127,8 @@ class Epochs:
         """Train for a moment, or until this many epochs are done."""
         loop, cursor, stepper = self._loop, self.state.cursor, self.state.stepper
         first_epoch, first_step, batches_done = cursor.epoch, stepper.steps, cursor.batches_done
-        threads, slices = self._pacer.turn
-        self._use_threads(threads)
+        threads, slices = self._crew.pacer.turn
+        self._crew.use_threads(threads)
         if self._order:
             last_epoch = min(last_epoch, first_epoch + 1 + _MOST_ORDERED_ROWS // cursor.rows)
         steps = min((last_epoch - first_epoch) * cursor.batches - batches_done, slices)
@@ -144,21 +139,12 @@ class Epochs:
 
         started = time.perf_counter()
         with self.state.turn:
-            failed = entry_point(_take_turn, self._workspace.precision)(address_of(loop), steps, slices)
-        self._pacer.record(loop.slices, time.perf_counter() - started)
+            failed = entry_point(_take_turn, self.state.weights.dtype)(address_of(loop), steps, slices)
+        self._crew.pacer.record(loop.slices, time.perf_counter() - started)
         if failed:
             raise self.diverged("the loss is no longer finite")
         starts = [first_step - batches_done + i * cursor.batches for i in range(cursor.epoch - first_epoch)]
         self._record(starts, epoch_losses, batch_losses[: stepper.steps - first_step])
-
-    def _use_threads(self, threads: int) -> None:
-        job, updater = self._workspace.job, self.state.stepper.updater
-        job.team.shares = threads
-        if job.strands == 2:  # no thread has any part of the gradient to itself, so a small one is not worth sharing
-            threads = min(threads, 1 + updater.job.cost // COST_PER_THREAD)
-        job.joining_team.shares = threads
-        if updater.job.team.shares != threads:
-            updater.use_team(job.joining_team)
 
     def _orders_from(self, first: int, count: int) -> np.ndarray | None:
         if self._order is None:

@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from downslope.kernels.runtime.pointers import address_of, aligned_zeros
+from downslope.kernels.runtime.pointers import aligned_zeros
 from downslope.network.continuation import Continuation
 from downslope.network.data.checks import Data, checked_examples, checked_inputs, require_finite
 from downslope.network.passes.activations import ACTIVATIONS
+from downslope.network.passes.architecture import Architecture
 from downslope.network.passes.losses import LOSSES
-from downslope.network.passes.workspace import Architecture, Workspace
+from downslope.network.passes.workspace import Sweeper
 from downslope.settings import Count, require
 from downslope.stepping.saving import complete
 from downslope.storage import StrPath, read_archive, write_archive
@@ -54,7 +55,8 @@ class Network:
             raise ValueError(f'dtype must be "float32" or "float64", got {dtype!r}.')
         self._architecture = architecture
         self._parameters = aligned_zeros(architecture.parameter_count, dtype)
-        self._idle: dict[str, Workspace] = {}
+        self._sweeper = Sweeper(architecture, self._parameters)
+        self._logits_sweeper = Sweeper(architecture._replace(loss="squared_error"), self._parameters)
         self.continuation = Continuation(architecture, self._parameters, saved)  # for `train` alone
 
     @property
@@ -99,43 +101,33 @@ class Network:
 
     def predict(self, X: Any, threads: int | None = None) -> np.ndarray:
         """Return probabilities or values, shaped (rows, outputs). A row's result does not depend on the others."""
-        return self._outputs(self._architecture, X, threads)
+        return self._outputs(self._sweeper, X, threads)
 
     def logits(self, X: Any, threads: int | None = None) -> np.ndarray:
         """Return the last layer's outputs, before any softmax or sigmoid."""
-        return self._outputs(self._architecture._replace(loss="squared_error"), X, threads)
+        return self._outputs(self._logits_sweeper, X, threads)
 
-    def _outputs(self, architecture: Architecture, X: Any, threads: int | None) -> np.ndarray:
+    def _outputs(self, sweeper: Sweeper, X: Any, threads: int | None) -> np.ndarray:
         data = checked_inputs(X, self.sizes[0])
-        # For one row, setting up would cost more than the arithmetic. Popping keeps other threads off it.
-        reusable = data.rows == 1
-        if workspace := self._idle.pop(architecture.loss, None) if reusable else None:
-            workspace.use(data)
-        else:
-            workspace = Workspace(architecture, self._parameters, data, 1 if reusable else threads)
         outputs = np.empty((data.rows, self.sizes[-1]), self.dtype)
-        workspace.job.predictions = address_of(outputs)
-        if workspace.sweep():
+        if sweeper.forward(data, threads, outputs):
             require_finite(data.X, "X", self.dtype)
             raise ValueError(
                 f"The outputs are not finite: X or the weights are too large for {self.dtype}, or are NaN."
             )
-        if reusable:
-            self._idle[architecture.loss] = workspace
         return outputs
 
     def evaluate(self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None) -> float:
         """Return the mean loss."""
         data = examples_for(self, X, y, sample_weight, threads=threads)
-        return Workspace(self._architecture, self._parameters, data, threads).sweep()
+        return self._sweeper.forward(data, threads)
 
     def gradient(
         self, X: Any, y: Any, sample_weight: Any = None, threads: int | None = None
     ) -> tuple[float, np.ndarray]:
         """Return the mean loss, and its gradient laid out like `parameters`."""
         data = examples_for(self, X, y, sample_weight, threads=threads)
-        gradient = aligned_zeros(self._parameters.size, self.dtype)
-        return Workspace(self._architecture, self._parameters, data, threads, gradient).sweep(), gradient
+        return self._sweeper.gradient(data, threads)
 
     def state_dict(self, training: bool = True) -> dict[str, Any]:
         """Return a copy of the network as JSON values and arrays, with what `train` needs in order to continue."""

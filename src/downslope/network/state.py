@@ -8,8 +8,9 @@ import numpy as np
 
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros, struct
 from downslope.kernels.updates.job import GRADIENT
-from downslope.network.pacing import Pacer
-from downslope.network.passes.workspace import Architecture
+from downslope.network.crew import Crew, CrewSpec
+from downslope.network.passes.architecture import Architecture
+from downslope.network.passes.workspace import Workspace
 from downslope.rules import Rule
 from downslope.schedules import with_epoch_length
 from downslope.settings import Whole, require
@@ -58,7 +59,8 @@ class TrainingState:
         self.weights, self.gradient, self.shown = (aligned_zeros(count, network_weights.dtype) for _ in range(3))
         self.stepper = Stepper(self._named(self.weights), rule, options, threads=1)
         self.stepper.updater.arrays[:, GRADIENT] = [address_of(g) for g in self._named(self.gradient).values()]
-        self.pacer: Pacer | None = None
+        self.key = int(np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0] >> 1)  # for its draws
+        self._crew: Crew | None = None
         self.forget_best()
 
     def _named(self, flat: np.ndarray) -> dict[str, np.ndarray]:
@@ -76,8 +78,17 @@ class TrainingState:
         cursor = self.cursor
         if (cursor.rows, cursor.batch_size) != (rows, batch_size):
             cursor.rows, cursor.batch_size, cursor.position, cursor.loss = rows, batch_size, 0, 0
-            self.pacer = None
         self.stepper.use_epoch_length(*_epoch_length(cursor, self.stepper.steps))
+
+    def crew(self, threads: int | None) -> Crew:
+        """Return a crew for the present batches: if possible the last call's, which knows its pace."""
+        spec = CrewSpec.of(self.weights, self.cursor.batch_size, threads)
+        if self._crew and self._crew.spec == spec:
+            return self._crew
+        workspace = Workspace(self.architecture, self.weights, spec.choices[-1], self.gradient, spec.batch_size)
+        crew = Crew(spec, workspace, self.stepper.updater)
+        self._crew = crew if workspace.is_worth_keeping else None
+        return crew
 
     def show(self, weights: np.ndarray | None = None) -> None:
         """Give the network these weights, or else the present ones to predict with."""

@@ -5,11 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from downslope.network.epochs import Epochs, History
 from downslope.network.network import Network, examples_for
-from downslope.network.passes.workspace import Workspace
 from downslope.network.state import TrainingState
 from downslope.network.watcher import Watcher
 from downslope.rules import Rule
@@ -60,7 +57,7 @@ def train(
         batch_size: None for full batch. A short last batch is kept.
         seed: for shuffling, dropout and a rule's noise.
         threads: None takes as many as help. The result is the same for any number.
-        order: a function from the epoch (from 0) to its order of rows, in cursor of shuffling.
+        order: a function from the epoch (from 0) to its order of rows, in place of shuffling.
         rows: the numbers of the rows to train on, which saves copying them.
         sample_weight: each row's weight in the loss, rescaled to average 1.
         dropout: the share of hidden units dropped for each row. `input_dropout` is the same for inputs.
@@ -97,12 +94,11 @@ def train(
     options = Options(groups, clip_value, clip_norm, average, plateau, l2, seed)
 
     with net.continuation.training(rule, options, restore_best) as state:
-        workspace = Workspace(state.architecture, state.weights, data, threads, state.gradient, batch_size)
-        job = workspace.job
-        job.dropout, job.input_dropout, job.shuffled = dropout, input_dropout, bool(shuffle) and order is None
         state.use_data(data.rows, batch_size)
-        key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0] >> 1)
-        loop, cursor = Epochs(state, workspace, key, order, record_batches), state.cursor
+        crew = state.crew(threads)
+        job = crew.workspace.job
+        job.dropout, job.input_dropout, job.shuffled = dropout, input_dropout, bool(shuffle) and order is None
+        loop, cursor = Epochs(state, crew, data, order, record_batches), state.cursor
         watcher = Watcher(net, loop, data, held_out, metric, threads, min_delta)
         last, each_epoch = cursor.epoch + epochs, watcher.watches or plateau or callback
 

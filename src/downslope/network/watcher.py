@@ -8,7 +8,7 @@ import numpy as np
 from downslope.network.data.checks import Data
 from downslope.network.epochs import Epochs, History
 from downslope.network.network import Network
-from downslope.network.passes.workspace import Workspace
+from downslope.network.passes.workspace import Sweeper
 
 _BLOW_UP = 1e4  # a loss that has grown this many times has diverged, even while it is finite
 _LARGE_LOSS = 1e6  # far below any whose gradient could overflow when squared
@@ -29,8 +29,8 @@ class Watcher:
     ) -> None:
         self._state = state = loop.state
         self._net, self._loop, self._metric, self._min_delta = net, loop, metric, min_delta
-        self._training_loss = lambda: Workspace(state.architecture, state.network_weights, data, threads).sweep()
-        self._validation = held_out and Workspace(state.architecture, state.network_weights, held_out, threads)
+        self._data, self._held_out, self._threads = data, held_out, threads
+        self._sweeper = Sweeper(state.architecture, state.network_weights)
         self.watches = bool(held_out or metric)
         self._best_score, self._checked = math.inf, 0
         if not self.watches:
@@ -70,8 +70,8 @@ class Watcher:
         return improved
 
     def _score(self, history: History) -> float:
-        if self._validation:
-            history.val_loss.append(self._validation.sweep())
+        if self._held_out:
+            history.val_loss.append(self._sweeper.forward(self._held_out, self._threads))
         if self._metric:
             history.metric.append(float(self._metric(self._net)))
         return (history.metric or history.val_loss)[-1]
@@ -84,7 +84,7 @@ class Watcher:
             raise loop.diverged("the weights are no longer finite")
         # The first batch may just have been an easy one, so the earlier weights are tried on all the rows.
         if losses[-1] > _BLOW_UP * (1 + loop.first_loss):
-            before = self._training_loss()
+            before = self._sweeper.forward(self._data, self._threads)
             if losses[-1] > _BLOW_UP * (1 + before):
                 raise loop.diverged(f"the loss grew from {before:.3g} to {losses[-1]:.3g}")
         if max(losses) > _LARGE_LOSS and not all(p.is_finite() for p in state.stepper.parameters.values()):

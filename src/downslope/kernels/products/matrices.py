@@ -36,13 +36,17 @@ def transposed_times(
     panel: Pointer[Lanes],
     count: int,
     wanted_next: Pointer[Lanes],
+    errands: Pointer[int],
 ) -> None:
-    """out = matrixᵀ @ panel, for at least the first `count` lanes. Meanwhile it fetches as much of `wanted_next`."""
+    """out = matrixᵀ @ panel, for at least the first `count` lanes.
+
+    Meanwhile it fetches as much of `wanted_next`, and runs errands before each of its tiles.
+    """
     lanes, block = width(panel), even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
+    used, wanted = _used(lanes, count), reals(wanted_next)
     for k in range(0, rows, block):
         left, right, depth = matrix + k * columns, reals(panel + k), min(block, rows - k)
-        used = _used(lanes, count)
-        strip_of_columns(reals(out), lanes, columns, used, left, 1, columns, right, depth, k, reals(wanted_next))
+        strip_of_columns(reals(out), lanes, columns, used, left, 1, columns, right, depth, k, wanted, errands)
 
 
 @compiled

@@ -1,6 +1,7 @@
 """Choosing rows of data, and copying them into a panel from wherever they lie."""
 
 import ctypes
+import functools
 import math
 from typing import Any
 
@@ -8,13 +9,15 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from downslope.kernels.products.errands import LEFT, LINES
 from downslope.kernels.products.tiles import transpose_rows
 from downslope.kernels.runtime.compiling import compiled, machine_code
 from downslope.kernels.runtime.lanes import filled, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, address_of, call, reals, returning, struct
-from downslope.kernels.runtime.vector_ir import INT, LINE, Value, prefetch, scramble
+from downslope.kernels.runtime.vector_ir import INT, LINE, Value, scramble
 
-_FETCHED_BYTES = 1024  # of a longer row, the processor fetches the rest by itself
+FETCHED_LINES = 17  # of a longer row, the processor fetches the rest by itself
+_LOW_HALF = (1 << 32) - 1
 
 
 @struct
@@ -29,26 +32,33 @@ class Source(ctypes.Structure):
     row_starts: Pointer[int]
     column_indices: int
     stride_bytes: int  # from one row to the next
-    row_bytes: int  # how much of a row to `fetch`
+    row_lines: int  # how many to fetch ahead
+    last_offset: int  # where a row's last number starts
 
 
 def source_of(matrix: Any, precision: np.dtype) -> Source:
     """Describe an aligned 2-D array of any strides, or a CSR matrix. Neither is copied or converted."""
-    item = Pointer[matrix.dtype.type]
     if isinstance(matrix, np.ndarray):
-        in_rows = matrix.dtype.kind == "f" and matrix.strides[1] == matrix.itemsize
-        reader = machine_code(_read_float_rows if in_rows else _read_dense, precision, data=item)
-        strides = (stride // matrix.itemsize for stride in matrix.strides)
-        source = Source(reader, address_of(matrix), matrix.shape[1], *strides)
-        if matrix.shape[1] == 1 or source.column_stride == 1:
-            source.stride_bytes = matrix.strides[0]
-            source.row_bytes = min(matrix.shape[1] * matrix.itemsize, _FETCHED_BYTES)
+        source = Source.from_buffer_copy(_dense_source(matrix.dtype, matrix.shape[1], matrix.strides, precision))
+        source.data = address_of(matrix)
         return source
-    index = Pointer[matrix.indices.dtype.type]
+    item, index = Pointer[matrix.dtype.type], Pointer[matrix.indices.dtype.type]
     source = Source(machine_code(_read_sparse, precision, data=item, indices=index), address_of(matrix.data))
     source.alive = starts = matrix.indptr.astype(np.int64)
     source.columns, source.row_starts = matrix.shape[1], address_of(starts)
     source.column_indices = address_of(matrix.indices)
+    return source
+
+
+@functools.lru_cache(maxsize=64)
+def _dense_source(dtype: np.dtype, columns: int, strides: tuple[int, int], precision: np.dtype) -> Source:
+    """All but the address."""
+    row_stride, column_stride = (stride // dtype.itemsize for stride in strides)
+    reader = _read_float_rows if dtype.kind == "f" and column_stride == 1 else _read_dense
+    source = Source(machine_code(reader, precision, data=Pointer[dtype.type]), 0, columns, row_stride, column_stride)
+    if columns == 1 or column_stride == 1:
+        source.stride_bytes, source.last_offset = strides[0], (columns - 1) * dtype.itemsize
+        source.row_lines = min(1 + math.ceil(source.last_offset / LINE), FETCHED_LINES)
     return source
 
 
@@ -60,17 +70,15 @@ def gather(panel: Pointer[Lanes], source: Source, rows: Pointer[int], count: int
 
 
 @compiled
-def fetch(source: Source, rows: Pointer[int], count: int) -> None:
-    """Start bringing these rows into the cache, if each lies in one piece."""
-    for lane in range(count if source.row_bytes else 0):
-        start = source.data + rows[lane] * source.stride_bytes
-        for line in range(start // LINE, (start + source.row_bytes - 1) // LINE + 1):
-            _fetch_line(line * LINE)
-
-
-@returning(types.void)
-def _fetch_line(b: ir.IRBuilder, where: Value) -> None:
-    prefetch(b, b.inttoptr(where, INT.as_pointer()))
+def add_errands(errands: Pointer[int], source: Source, rows: Pointer[int], count: int) -> None:
+    """List the cache lines of these rows, if each lies in one piece."""
+    lines, listed = errands + LINES, errands[LEFT]
+    for line in range(source.row_lines):
+        offset = source.data + min(line * LINE, source.last_offset)
+        for lane in range(count):
+            lines[listed + lane] = offset + rows[lane] * source.stride_bytes
+        listed += count
+    errands[LEFT] = listed
 
 
 def _read_dense(panel: Pointer[Lanes], source: Source, data: Any, _: int, rows: Pointer[int], count: int) -> None:
@@ -119,19 +127,30 @@ def shuffle(out: Pointer[int], start: int, count: int, total: int, key: int) -> 
     """
     height = int(math.sqrt(total)) + 1
     breadth = -(-total // height)
-    keys = scrambled(key, 0), scrambled(key, 1), scrambled(key, 2), scrambled(key, 3)
-    y, x = divmod(start, breadth)
+    row, column = divmod(start, breadth)
     for i in range(count):
-        row, column = y, x
-        while True:
-            row = _rotated(row, height, keys[0], column)
-            column = _rotated(column, breadth, keys[1], row)
-            row = _rotated(row, height, keys[2], column)
-            column = _rotated(column, breadth, keys[3], row)
-            if row * breadth + column < total:  # otherwise this cell is empty, and the walk goes on
-                break
-        out[i] = row * breadth + column
-        y, x = (y, x + 1) if x + 1 < breadth else (y + 1, 0)
+        out[i] = row << 32 | column
+        row, column = (row, column + 1) if column + 1 < breadth else (row + 1, 0)
+    _stir(out, count, height, breadth, key)
+    for i in range(count):
+        while _place(out[i], breadth) >= total:  # this cell is empty, so the walk goes on
+            _stir(out + i, 1, height, breadth, key)
+        out[i] = _place(out[i], breadth)
+
+
+@compiled
+def _place(cell: int, breadth: int) -> int:
+    return (cell >> 32) * breadth + (cell & _LOW_HALF)
+
+
+@compiled
+def _stir(cells: Pointer[int], count: int, height: int, breadth: int, key: int) -> None:
+    """Each cell holds its row and its column. A round rotates the first and swaps them, for all the cells together."""
+    for number in range(4):
+        length, round_key = breadth if number % 2 else height, scrambled(key, number)
+        for i in range(count):
+            position, line = cells[i] >> 32, cells[i] & _LOW_HALF
+            cells[i] = line << 32 | _rotated(position, length, round_key, line)
 
 
 @returning(types.int64)

@@ -6,15 +6,16 @@ cache line. So while a tile computes, it prefetches what comes next.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
 from numba import types
 
+from downslope.kernels.products.errands import emit_errands
 from downslope.kernels.runtime import vector_ir
 from downslope.kernels.runtime.host import REGISTER_BYTES, TILE_ROWS
 from downslope.kernels.runtime.pointers import returning
-from downslope.kernels.runtime.vector_ir import INT, Value, constant, indices, load, loop, prefetch, splat, store
+from downslope.kernels.runtime.vector_ir import INT, Value, constant, indices, least, load, loop, prefetch, splat, store
 
 
 class _Operands(NamedTuple):
@@ -32,6 +33,7 @@ class _Operands(NamedTuple):
     accumulate: Value  # whether to go on from the sums that `out` holds
     jump: Value = None  # if given, k runs along a panel's lanes, and then both operands jump to the next panel
     wanted_next: Value = None  # memory laid out like `out`, which the caller is about to write
+    errands: Value = None  # a few of which are run before each tile
 
 
 def _strip(b: ir.IRBuilder, *values: Value, **more: Value) -> None:
@@ -42,9 +44,11 @@ def _strip(b: ir.IRBuilder, *values: Value, **more: Value) -> None:
 
     b.position_at_end(top)
     done = b.phi(INT)
+    if operands.errands:
+        emit_errands(b, operands.errands)
     rest = b.sub(operands.rows, done)
     # A tile of few rows has too few sums in flight, so the last two share what is left.
-    shared = _least(b, INT(TILE_ROWS), b.lshr(b.add(rest, INT(1)), INT(1)))
+    shared = least(b, INT(TILE_ROWS), b.lshr(b.add(rest, INT(1)), INT(1)))
     height = b.select(b.icmp_signed("<=", rest, INT(TILE_ROWS)), rest, shared)
     wide = b.zext(b.icmp_signed(">", operands.columns, INT(size)), INT)
     switch = b.switch(b.add(b.mul(wide, INT(TILE_ROWS)), height), bottom)
@@ -67,6 +71,7 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
     size = _register_size(o.out)
     lanes = INT(2 * size)
     cells = [(row, register) for row in range(len(rows)) for register in range(registers)]
+    is_full = len(cells) == 2 * TILE_ROWS  # only such tiles do enough of the work to repay unrolling
 
     def at(pointer: Value, index: Value, stride: Value, offset: int = 0) -> Value:
         return b.gep(pointer, [b.add(b.mul(index, stride), INT(offset))])
@@ -89,7 +94,7 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
             for k in range(2 * size):
                 sums = tuple(add_terms(left, right, INT(k), *sums))
         else:
-            sums = tuple(loop(b, INT(0), lanes, INT(1), partial(add_terms, left, right), sums))
+            sums = tuple(loop(b, INT(0), lanes, INT(1), partial(add_terms, left, right), sums, may_unroll=False))
         return [b.gep(left, [o.jump]), b.gep(right, [o.jump]), *sums]
 
     places = [at(o.out, rows[row], o.out_stride, register * size) for row, register in cells]
@@ -110,7 +115,7 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
     if o.jump:
         left, right, *sums = loop(b, INT(0), b.udiv(depth, lanes), INT(1), add_panel, [left, right, *sums])
         depth = b.urem(depth, lanes)
-    sums = loop(b, INT(0), depth, INT(1), partial(add_terms, left, right), sums)
+    sums = loop(b, INT(0), depth, INT(1), partial(add_terms, left, right), sums, is_full and not o.jump)
 
     with b.if_else(b.icmp_signed("==", in_last, INT(size))) as branches:  # masked stores are slow on AMD
         for branch, wanted in zip(branches, ([None] * len(cells), masks), strict=True):
@@ -127,8 +132,8 @@ def strip(b: ir.IRBuilder, *operands: Value) -> None:
 
 @returning(types.void)
 def strip_of_columns(b: ir.IRBuilder, *operands: Value) -> None:
-    """`strip`, for a left matrix that is read down its columns. It also takes `wanted_next`."""
-    _strip(b, *operands[:-1], wanted_next=operands[-1])
+    """`strip`, for a left matrix that is read down its columns. It also takes `wanted_next` and `errands`."""
+    _strip(b, *operands[:-2], wanted_next=operands[-2], errands=operands[-1])
 
 
 @returning(types.void)
@@ -165,7 +170,3 @@ def _transpose(b: ir.IRBuilder, out: Value, out_stride: Value, starts: Sequence[
 
 def _register_size(pointer: Value) -> int:
     return REGISTER_BYTES // vector_ir.size_of(pointer.type.pointee)
-
-
-def _least(b: ir.IRBuilder, x: Value, y: Value) -> Any:
-    return b.select(b.icmp_signed("<", x, y), x, y)

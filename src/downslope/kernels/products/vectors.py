@@ -7,32 +7,54 @@ from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, gathered, put, total, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, reals
 
-_BLOCK = 16  # rows of a matrix that are read side by side
+_BLOCK = 16  # rows of a matrix that are written side by side
 
 
 @compiled
-def times(out: Pointer[Lanes], matrix: Pointer[Real], rows: int, columns: int, x: Pointer[Lanes]) -> None:
-    """out = matrix @ x."""
+def times(
+    out: Pointer[Lanes], matrix: Pointer[Real], rows: Pointer[int], count: int, columns: int, x: Pointer[Lanes]
+) -> None:
+    """out = matrix @ x, for the listed rows."""
     lanes = width(x)
     last = (columns - 1) // lanes
-    for i in range(rows):
-        row = matrix + i * columns
+    for n in range(count):
+        row = matrix + rows[n] * columns
         sums = gathered(x, row + last * lanes, columns - last * lanes) * x[last]
         for part in range(last):
             sums = sums + gathered(x, row + part * lanes, lanes) * x[part]
-        reals(out)[i] = total(sums, lanes)
+        reals(out)[rows[n]] = total(sums, lanes)
 
 
 @compiled
-def transposed_times(out: Pointer[Lanes], matrix: Pointer[Real], rows: int, columns: int, x: Pointer[Lanes]) -> None:
-    """out = matrixᵀ @ x."""
-    lanes = width(x)
-    for first in range(0, rows, _BLOCK):
-        for part in range(parts_of(x, columns)):
-            sums, column = out[part] if first else filled(x, 0), part * lanes
-            for i in range(first, min(first + _BLOCK, rows)):
-                sums = sums + reals(x)[i] * gathered(x, matrix + (i * columns + column), columns - column)
-            out[part] = sums
+def transposed_times(
+    out: Pointer[Lanes], matrix: Pointer[Real], rows: Pointer[int], count: int, columns: int, x: Pointer[Lanes]
+) -> None:
+    """out = matrixᵀ @ x, where x is zero but for the listed rows. Four sums at a time keep the adders busy."""
+    lanes, in_fours = width(x), columns // (4 * width(x)) * 4
+    for part in range(0, in_fours, 4):
+        a = b = c = d = filled(x, 0)
+        for n in range(count):
+            factor, row = reals(x)[rows[n]], matrix + (rows[n] * columns + part * lanes)
+            a = a + factor * gathered(x, row, lanes)
+            b = b + factor * gathered(x, row + lanes, lanes)
+            c = c + factor * gathered(x, row + 2 * lanes, lanes)
+            d = d + factor * gathered(x, row + 3 * lanes, lanes)
+        out[part], out[part + 1], out[part + 2], out[part + 3] = a, b, c, d
+    for part in range(in_fours, parts_of(x, columns)):
+        a, column = filled(x, 0), part * lanes
+        for n in range(count):
+            a = a + reals(x)[rows[n]] * gathered(x, matrix + (rows[n] * columns + column), columns - column)
+        out[part] = a
+
+
+@compiled
+def list_nonzero(places: Pointer[int], x: Pointer[Lanes], length: int) -> int:
+    """Write where a vector is not zero, and return the count. It takes no branch, since none could be predicted."""
+    count = 0
+    for i in range(length):
+        places[count] = i
+        count += reals(x)[i] != 0
+    return count
 
 
 @compiled

@@ -42,13 +42,15 @@ def address_of(data: Any) -> Any:
     """Return the address of an array or struct, to store in a `Pointer` field. None gives a null pointer."""
     if data is None:
         return 0
-    return data.ctypes.data if isinstance(data, np.ndarray) else ctypes.addressof(data)
+    if isinstance(data, np.ndarray):  # `data.ctypes.data`, at a fifth of the cost: it is an array's first field
+        return ctypes.c_size_t.from_address(id(data) + object.__basicsize__).value
+    return ctypes.addressof(data)
 
 
 def aligned_zeros(count: int, dtype: DTypeLike) -> np.ndarray:
     size = count * np.dtype(dtype).itemsize
     memory = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
+    start = -address_of(memory) % ALIGNMENT
     return memory[start : start + size].view(dtype)
 
 

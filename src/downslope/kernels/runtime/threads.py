@@ -57,7 +57,7 @@ class Team(ctypes.Structure):
 def threads_for(threads: int | None, useful: int) -> int:
     """Return `threads`; or for None, as many as are `useful` and this process is allowed."""
     if threads is None:
-        threads = min(useful, allowance()) if useful > 1 else 1
+        return min(useful, allowance(), MOST_THREADS) if useful > 1 else 1
     require(Count, threads=threads)
     return min(threads, MOST_THREADS)
 

@@ -42,6 +42,11 @@ def splat(b: ir.IRBuilder, x: Value, count: int) -> Value:
     return b.shuffle_vector(vector, vector, indices([0] * count))
 
 
+def least(b: ir.IRBuilder, x: Value, y: Value) -> Value:
+    """Of two integers."""
+    return b.select(b.icmp_signed("<", x, y), x, y)
+
+
 def convert(b: ir.IRBuilder, x: Value, kind: ir.Type) -> Value:
     """Change the precision of floats. float16 goes only to and from float32, in vectors."""
     if x.type == kind:
@@ -134,6 +139,7 @@ def loop(
     step: Value,
     body: Callable[..., Any],
     carried: Sequence[Value] = (),
+    may_unroll: bool = True,
 ) -> list[Value]:
     """Emit `for i in range(start, stop, step): carried = body(i, *carried)`, and return what is carried."""
     before, inside, after = b.block, b.append_basic_block(), b.append_basic_block()
@@ -144,7 +150,9 @@ def loop(
     results = body(*current) or []
     following = [b.add(current[0], step), *results]
     last = b.block
-    b.cbranch(b.icmp_signed("<", following[0], stop), inside, after)
+    again = b.cbranch(b.icmp_signed("<", following[0], stop), inside, after)
+    if not may_unroll:
+        again.set_metadata("llvm.loop", _no_unrolling(b.module))
     b.position_at_end(after)
     final = [b.phi(value.type) for value in initials]
     for phis in (current, final):
@@ -152,6 +160,12 @@ def loop(
             phi.add_incoming(initial, before)
             phi.add_incoming(updated, last)
     return final[1:]
+
+
+def _no_unrolling(module: ir.Module) -> ir.MDValue:
+    hints = ir.MDValue(module, [], name=str(len(module.metadata)))
+    hints.operands = hints, module.add_metadata(["llvm.loop.unroll.disable"])  # a loop's hints start with themselves
+    return hints
 
 
 def _comparison(sign: str) -> Callable[..., Value]:

@@ -129,7 +129,7 @@ def _require_targets(y: np.ndarray, name: str, outputs: int, loss: str) -> None:
         wrong = (chunk < 0) | (chunk > top)
         if labels and y.dtype.kind == "f":
             wrong |= chunk != np.floor(chunk)
-        if wrong.any():
+        if np.count_nonzero(wrong):
             wanted = f"whole-number labels from 0 to {top}" if labels else "targets from 0 to 1"
             raise ValueError(f"{name} holds {chunk[wrong][0]}, but {loss} with {outputs} outputs takes {wanted}.")
 

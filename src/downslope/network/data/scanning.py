@@ -25,6 +25,8 @@ class _Scan(ctypes.Structure):
 def is_surely_finite(array: np.ndarray, precision: np.dtype, threads: int | None) -> bool:
     """False if any number is not, and also for an array that this is not the quick way to check."""
     useful = array.size // _NUMBERS_PER_THREAD
+    if not useful and array.itemsize <= precision.itemsize:
+        return bool(np.isfinite(array).all())
     if not useful or array.dtype != precision or not array.flags.forc:
         return False
     scan, numbers = _Scan(team_for(threads, useful), machine_code(_scan_share, precision)), array.ravel("K")

@@ -12,7 +12,7 @@ those are joined. One thread, or ten, takes the same two sums.
 """
 
 from downslope.kernels.products.matrices import outer_sum, times, transposed_times, turn
-from downslope.kernels.products.rows import fetch, gather
+from downslope.kernels.products.rows import gather
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, total, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, call, reals
@@ -28,7 +28,9 @@ from downslope.network.passes.propagation import (
     ends_batch,
     gradient_rows,
     has_whole_strands,
+    look_ahead,
     loss_of,
+    own_memory,
     panel_count,
     pick_rows,
     read_targets,
@@ -39,7 +41,7 @@ from downslope.network.passes.propagation import (
 def panels_share(job: Propagation, share: int, shares: int) -> None:
     """Take one thread's panels forward, and then on to predictions, or to the loss and perhaps back."""
     lanes = width(job.values)
-    errors, rows = job.errors + 2 * share * job.height, job.picked + share * lanes
+    errors, rows, errands = own_memory(job, share)
     first, end = portion(panel_count(job), share, shares)
     opening = _panel_in(job, first) * lanes
     pick_rows(job, rows, job.start + opening, min(lanes, job.count - opening))
@@ -49,8 +51,8 @@ def panels_share(job: Propagation, share: int, shares: int) -> None:
         gather(values, job.inputs, rows, count)
         read_targets(job, values, rows, count)
         following = _panel_in(job, slot + 1) * lanes if slot + 1 < end else job.count + opening
-        _look_ahead(job, rows, job.start + following)
-        _forward(job, values, errors, start, count)
+        look_ahead(job, rows, errands, job.start + following, min(lanes, job.count), job.tiles)
+        _forward(job, values, errors, errands, start, count)
         if job.targets.columns:
             loss_of(job, panel)[0] = take_loss(job, values, errors, count)
         else:
@@ -74,24 +76,20 @@ def _first_strand(job: Propagation) -> int:
 
 
 @compiled
-def _look_ahead(job: Propagation, rows: Pointer[int], start: int) -> None:
-    """Pick the thread's next rows, which may be in the next slice, and start fetching them: they lie scattered."""
-    count = min(width(job.values), job.count, job.rows - start)
-    pick_rows(job, rows, start, count)
-    fetch(job.inputs, rows, count)
-    fetch(job.targets, rows, count)
-    fetch(job.row_weights, rows, count)
-
-
-@compiled
-def _forward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], start: int, count: int) -> None:
+def _forward(
+    job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], errands: Pointer[int], start: int, count: int
+) -> None:
     """a ← f(Wᵀ a), layer by layer, keeping f's slopes. The last layer has no f."""
     for index in range(job.depth):
         layer = job.layers[index]
         a, slope = values + layer.below, slopes + layer.below
-        if index:
-            for i in range(layer.inputs):
-                a[i], slope[i] = activate(job.activation, a[i])
+        kind, units = job.activation, layer.inputs if index else 0
+        if job.gradient_share:
+            for i in range(units):
+                a[i], slope[i] = activate(kind, a[i])
+        else:
+            for i in range(units):
+                a[i] = activate(kind, a[i])[0]
         rate, key = dropout_of(job, index, start)
         if rate:
             for i in range(layer.inputs):
@@ -99,7 +97,7 @@ def _forward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], s
                 a[i], slope[i] = a[i] * kept, slope[i] * kept
         a[layer.inputs] = filled(a, 1)
         z, turned = values + layer.above, values + layer.turned
-        transposed_times(z, layer.weights, layer.inputs + 1, layer.outputs, a, count, turned)
+        transposed_times(z, layer.weights, layer.inputs + 1, layer.outputs, a, count, turned, errands)
 
 
 @compiled

@@ -2,7 +2,8 @@
 
 import ctypes
 
-from downslope.kernels.products.rows import Source, gather, scrambled, shuffle
+from downslope.kernels.products.errands import LEFT, spread_errands
+from downslope.kernels.products.rows import Source, add_errands, gather, scrambled, shuffle
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, total, uniform
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, address, struct
@@ -60,7 +61,10 @@ class Propagation(ctypes.Structure):
     strands: int  # 2 if the even and the odd panels each have their own sum for the gradient, or else 1
     values: Pointer[Lanes]  # for each panel in a slice; or for each thread, if there is no backward pass
     errors: Pointer[Lanes]  # for each thread: a panel of slopes, which become errors, and a spare panel
-    picked: Pointer[int]  # for each thread, a panel's row numbers
+    lists: Pointer[int]  # for each thread: the numbers of some rows, and then errands
+    lists_apart: int
+    errands_at: int
+    tiles: int  # in a panel's forward pass, at least
     losses: Pointer[float]  # for each panel, strand by strand
     losses_apart: int
     predictions: Pointer[Real]
@@ -107,6 +111,13 @@ def panel_count(job: Propagation) -> int:
 
 
 @compiled
+def own_memory(job: Propagation, share: int) -> tuple[Pointer[Lanes], Pointer[int], Pointer[int]]:
+    """One thread's errors, row numbers and errands."""
+    lists = job.lists + share * job.lists_apart
+    return job.errors + 2 * share * job.height, lists, lists + job.errands_at
+
+
+@compiled
 def pick_rows(job: Propagation, rows: Pointer[int], start: int, count: int) -> None:
     """Write the numbers of the rows that come at this place in the epoch."""
     if job.shuffled:
@@ -117,6 +128,18 @@ def pick_rows(job: Propagation, rows: Pointer[int], start: int, count: int) -> N
     if address(job.subset):
         for lane in range(count):
             rows[lane] = job.subset[rows[lane]]
+
+
+@compiled
+def look_ahead(job: Propagation, rows: Pointer[int], errands: Pointer[int], start: int, count: int, trips: int) -> None:
+    """Pick a thread's next rows, which may be in the next slice, and make errands of them: they lie scattered."""
+    count = max(0, min(count, job.rows - start))
+    pick_rows(job, rows, start, count)
+    errands[LEFT] = 0
+    add_errands(errands, job.inputs, rows, count)
+    add_errands(errands, job.targets, rows, count)
+    add_errands(errands, job.row_weights, rows, count)
+    spread_errands(errands, trips)
 
 
 @compiled

@@ -1,13 +1,14 @@
 """The passes of `backprop` for a batch of so few rows that they would leave most of a panel's lanes empty.
 
 Here each row has a panel's memory to itself, and its units lie across the lanes. Only reading the row and taking its
-loss are done as in a panel.
+loss are done as in a panel. The products skip the units that are zero, which with relu is about half of them.
 """
 
+from downslope.kernels.products.errands import LEFT, run_errands
 from downslope.kernels.products.rows import gather
-from downslope.kernels.products.vectors import outer_sum, parts_of, times, transposed_times
+from downslope.kernels.products.vectors import list_nonzero, outer_sum, parts_of, times, transposed_times
 from downslope.kernels.runtime.compiling import compiled
-from downslope.kernels.runtime.lanes import filled, width
+from downslope.kernels.runtime.lanes import filled, where, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, reals
 from downslope.kernels.runtime.threads import portion
 from downslope.network.passes.activations import activate
@@ -17,6 +18,8 @@ from downslope.network.passes.propagation import (
     dropout_factors,
     dropout_of,
     gradient_rows,
+    look_ahead,
+    own_memory,
     pick_rows,
     read_targets,
     take_loss,
@@ -25,8 +28,8 @@ from downslope.network.passes.propagation import (
 
 def panels_share(job: Propagation, share: int, shares: int) -> None:
     """Take one thread's rows forward and back."""
-    last = job.layers[job.depth - 1]
-    errors, picked = job.errors + 2 * share * job.height, job.picked + share * width(job.values)
+    last, lanes = job.layers[job.depth - 1], width(job.values)
+    errors, picked, errands = own_memory(job, share)
     first, end = portion(job.count, share, shares)
     for row in range(first, end):
         values = job.values + row * job.height
@@ -34,18 +37,23 @@ def panels_share(job: Propagation, share: int, shares: int) -> None:
         gather(values, job.inputs, picked, 1)
         read_targets(job, values, picked, 1)
         _lay_across(values, values, job.inputs.columns)
-        _forward(job, values, errors, job.start + row)
+        if not errands[LEFT]:  # a panel's worth of rows are fetched while as many are trained on
+            look_ahead(job, picked, errands, job.start + row + lanes, lanes, trips=lanes)
+        run_errands(errands)
+        _forward(job, values, errors, picked, job.start + row)
 
         z = values + last.above
         for j in range(last.outputs - 1, -1, -1):
             z[j] = filled(z, reals(z)[j])
         job.losses[row] = take_loss(job, values, errors, 1)
         _lay_across(values + last.turned, errors + last.above, last.outputs)
-        _backward(job, values, errors)
+        _backward(job, values, errors, picked)
 
 
 @compiled
-def _forward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], position: int) -> None:
+def _forward(
+    job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], live: Pointer[int], position: int
+) -> None:
     for index in range(job.depth):
         layer = job.layers[index]
         a, slope = values + layer.below, slopes + layer.below
@@ -57,17 +65,19 @@ def _forward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], p
                 kept = dropout_factors(a, rate, key + part * width(a) * UNIT_STEP, UNIT_STEP)
                 a[part], slope[part] = a[part] * kept, slope[part] * kept
         reals(a)[layer.inputs] = 1
-        transposed_times(values + layer.above, layer.weights, layer.inputs + 1, layer.outputs, a)
+        count = list_nonzero(live, a, layer.inputs + 1)
+        transposed_times(values + layer.above, layer.weights, live, count, layer.outputs, a)
 
 
 @compiled
-def _backward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes]) -> None:
+def _backward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], live: Pointer[int]) -> None:
     for index in range(job.depth - 1, 0, -1):
         layer = job.layers[index]
         delta, slope = values + job.layers[index - 1].turned, slopes + layer.below
-        times(delta, layer.weights, layer.inputs, layer.outputs, values + layer.turned)
+        count = list_nonzero(live, slope, layer.inputs)
+        times(delta, layer.weights, live, count, layer.outputs, values + layer.turned)
         for part in range(parts_of(delta, layer.inputs)):
-            delta[part] = delta[part] * slope[part]
+            delta[part] = where(slope[part], delta[part] * slope[part], 0)
 
 
 def gradient_share(job: Propagation, share: int, shares: int) -> None:

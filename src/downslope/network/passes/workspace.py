@@ -1,73 +1,64 @@
 """Lays out the memory that the compiled passes work in, and runs them over a whole data set."""
 
 import ctypes
-from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from downslope.kernels.products.rows import source_of
+from downslope.kernels.products.errands import LINES
+from downslope.kernels.products.rows import FETCHED_LINES, Source, source_of
 from downslope.kernels.runtime.compiling import entry_point, machine_code
+from downslope.kernels.runtime.host import TILE_ROWS
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
 from downslope.kernels.runtime.threads import team_for, threads_for
 from downslope.network.data.checks import Data
 from downslope.network.passes import backprop, rowwise
 from downslope.network.passes.activations import ACTIVATIONS
+from downslope.network.passes.architecture import Architecture
 from downslope.network.passes.losses import loss_kind
 from downslope.network.passes.propagation import Layer, Propagation, run_slice
 
 _CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
-_WORK_PER_THREAD = 120_000  # weights times rows; less than this does not repay sharing
 _FEW_ROWS = 3  # a batch of no more is faster row by row
-_UPDATE_ROWS = 32  # an update takes about as long as this many rows
+_WORK_PER_THREAD = 600_000  # weights times rows; less than this does not repay waking a thread for one sweep
 _WORK_PER_CALL = 1_000_000_000  # after this much, Python gets a turn to notice Ctrl-C
+_WORDS_APART = ALIGNMENT // 8  # between what two threads write
+_MOST_KEPT_BYTES = 1 << 23
 
-
-class Architecture(NamedTuple):
-    sizes: tuple[int, ...]
-    activation: str
-    loss: str
-
-    @property
-    def parameter_count(self) -> int:
-        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
-
-    def layers(self, flat: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield each layer's part of a flat buffer, as its weights with its biases for a last row."""
-        for inputs, outputs in pairwise(self.sizes):
-            size = (inputs + 1) * outputs
-            yield flat[:size].reshape(inputs + 1, outputs)
-            flat = flat[size:]
+_NO_SOURCE = Source()
 
 
 class Workspace:
-    """A `Propagation` over some data, with the memory behind it. With no `gradient` to write, it only goes forward."""
+    """A `Propagation` for up to so many threads, with the memory behind it.
+
+    With a `gradient` to write, it takes batches of up to `batch_size` rows. Without, it only goes forward.
+    """
 
     def __init__(
         self,
         shape: Architecture,
         weights: np.ndarray,
-        data: Data,
-        threads: int | None,
+        threads: int,
         gradient: np.ndarray | None = None,
-        batch_size: int | None = None,
+        batch_size: int = 0,
     ) -> None:
         self._alive: list[object] = [weights, gradient]
-        self.precision, self.lanes = weights.dtype, lane_count(weights.dtype)
-        sizes, rows = shape.sizes, max(1, min(batch_size or data.rows, data.rows))
-        self.thread_choices, likely = _thread_choices(threads, weights.size, rows, self.lanes, batch_size is not None)
+        self.precision, self.lanes, self.threads = weights.dtype, lane_count(weights.dtype), threads
+        self._bytes, sizes = 0, shape.sizes
 
-        self.job = job = Propagation(depth=len(sizes) - 1, batch_rows=rows, parameter_count=weights.size)
+        self.job = job = Propagation(depth=len(sizes) - 1, parameter_count=weights.size)
         job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
-        job.team = team_for(self.thread_choices[-1])
-        job.team.shares = likely
-        job.joining_team = job.team
-        self._choose_passes(rows, sum(sizes), backward=gradient is not None)
+        job.team = job.joining_team = team_for(threads)
+        self._choose_passes(batch_size, sum(sizes), backward=gradient is not None)
         job.layers = self._keep(self._layers(sizes, weights, gradient))
-        self._make_room(rows, backward=gradient is not None)
-        self.use(data)
+        self._make_room(batch_size, backward=gradient is not None)
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """Making one can take longer than a small job does. A large one had better give its memory back."""
+        return self._bytes <= _MOST_KEPT_BYTES
 
     def _choose_passes(self, rows: int, units: int, backward: bool) -> None:
         """These choices change how sums are rounded, so they must not depend on the threads."""
@@ -81,40 +72,35 @@ class Workspace:
             job.joining_share, job.strands = machine_code(backprop.joining_share, self.precision), 2
 
     def _make_room(self, rows: int, backward: bool) -> None:
-        job, threads = self.job, self.thread_choices[-1]
+        job, threads = self.job, self.threads
         if backward:
             # Each slice rewrites the whole gradient, so where that is large, so are the slices.
             room = max(_CACHE_PER_THREAD // self.precision.itemsize, job.parameter_count)
-            most_rows = job.team.shares * max(64, room // job.height)
+            most_rows = threads * max(64, room // job.height)
         else:
-            most_rows = max(1, min(_WORK_PER_CALL // job.parameter_count, 1 << 16))
+            rows = most_rows = max(1, min(_WORK_PER_CALL // job.parameter_count, 1 << 16))
         slices = -(-rows // most_rows)
         strand_panels = -(-rows // (slices * job.strands * job.panel_rows))
         panels = job.strands * strand_panels
-        job.capacity, job.losses_apart = panels * job.panel_rows, strand_panels + ALIGNMENT // 8
+        job.capacity, job.losses_apart = panels * job.panel_rows, strand_panels + _WORDS_APART
 
-        job.values = self._vectors(job.height * (panels if backward else threads))
-        job.errors = self._vectors(job.height * 2 * threads)
-        job.picked = self._keep(aligned_zeros(self.lanes * threads, np.int64))
-        job.losses = self._keep(aligned_zeros(job.strands * job.losses_apart, np.float64))
-
-    def use(self, data: Data) -> None:
-        job = self.job
-        self._data: list[object] = [data]
-        job.rows, job.subset = data.rows, address_of(data.subset)
-        for name, matrix in (("inputs", data.X), ("targets", data.y), ("row_weights", data.weights)):
-            if matrix is not None:
-                self._data.append(source := source_of(matrix, self.precision))
-                setattr(job, name, source)
+        job.values = self._zeros(self.lanes * job.height * (panels if backward else threads), self.precision)
+        job.errors = self._zeros(self.lanes * job.height * 2 * threads, self.precision)
+        job.errands_at = job.height if job.panel_rows == 1 else self.lanes  # `rowwise` lists rows of weights there too
+        errands = LINES + 3 * FETCHED_LINES * self.lanes  # for the inputs, the targets and the row weights
+        job.lists_apart = job.errands_at + errands + _WORDS_APART
+        job.lists = self._zeros(job.lists_apart * threads, np.int64)
+        job.losses = self._zeros(job.strands * job.losses_apart, np.float64)
 
     def _layers(self, sizes: tuple[int, ...], weights: np.ndarray, gradient: np.ndarray | None) -> object:
         job, layers = self.job, (Layer * (len(sizes) - 1))()
         job.targets_at = sum(sizes) + len(sizes) - 1
         job.height = job.targets_at + 1 + sizes[-1] + self.lanes  # `turn` reads past the last unit
-        odd_gradient = self._keep(aligned_zeros(weights.size, self.precision)) if job.strands == 2 else 0
+        odd_gradient = self._zeros(weights.size, self.precision) if job.strands == 2 else 0
         start, offset, below = address_of(weights), 0, 0
         for layer, (inputs, outputs) in zip(layers, pairwise(sizes), strict=True):
             layer.weights, layer.inputs, layer.outputs = start + offset, inputs, outputs
+            job.tiles += -(-outputs // TILE_ROWS)
             layer.below, layer.above = below, below + inputs + 1
             if gradient is not None:
                 layer.gradient, layer.odd_gradient = address_of(gradient) + offset, odd_gradient + offset
@@ -127,32 +113,69 @@ class Workspace:
         job.height |= 1  # keeps panels out of each other's cache sets
         return layers
 
-    def _vectors(self, count: int) -> Any:
-        return self._keep(aligned_zeros(count * self.lanes, self.precision))
+    def _zeros(self, count: int, dtype: Any) -> Any:
+        zeros = aligned_zeros(count, dtype)
+        self._bytes += zeros.nbytes
+        return self._keep(zeros)
 
     def _keep(self, memory: object) -> Any:
         self._alive.append(memory)
         return address_of(memory)
 
-    def sweep(self) -> float:
+    def point_at(self, data: Data) -> object:
+        """Make the job read this data, and return what the caller must hold for as long as it does."""
+        job, matrices = self.job, (data.X, data.y, data.weights)
+        sources = [_NO_SOURCE if matrix is None else source_of(matrix, self.precision) for matrix in matrices]
+        job.inputs, job.targets, job.row_weights = sources
+        job.rows, job.subset, job.order = data.rows, address_of(data.subset), address_of(None)
+        return data, sources
+
+    def sweep(self, data: Data, threads: int, predictions: np.ndarray | None = None) -> float:
         """Go through all the rows in order, as one batch, and return their mean loss.
 
         Without targets it writes the predictions, and returns 0, or NaN if an input or an output is not finite.
         """
         job, run, loss = self.job, entry_point(_add_slice, self.precision), ctypes.c_double()
-        for start in range(0, job.rows, job.capacity):
-            job.start, job.count, job.accumulate = start, min(job.capacity, job.rows - start), start
+        _held = self.point_at(data)
+        job.batch_rows, job.predictions = data.rows, address_of(predictions)
+        if threads != job.team.shares:
+            job.team = job.joining_team = team_for(threads)
+        for start in range(0, data.rows, job.capacity):
+            job.start, job.count, job.accumulate = start, min(job.capacity, data.rows - start), start
             run(address_of(job), address_of(loss))
-        return loss.value / max(job.rows, 1)
+        return loss.value / max(data.rows, 1)
 
 
-def _thread_choices(threads: int | None, weights: int, rows: int, lanes: int, timed: bool) -> tuple[list[int], int]:
-    """Return the numbers of threads that are worth timing, and the one that is likely to be best."""
-    likely = threads_for(threads, min(rows * weights // _WORK_PER_THREAD, -(-rows // lanes)))
-    if threads or not timed:
-        return [likely], likely
-    most = threads_for(None, 2 * (rows + _UPDATE_ROWS) * weights // _WORK_PER_THREAD)
-    return sorted({likely, most, *(2**power for power in range(most.bit_length()))}), likely
+class Sweeper:
+    """Takes data through some weights. Any number of threads may call it at once."""
+
+    def __init__(self, shape: Architecture, weights: np.ndarray) -> None:
+        self._shape, self._weights, self._lanes = shape, weights, lane_count(weights.dtype)
+        self._idle: list[Workspace] = []
+
+    def forward(self, data: Data, threads: int | None, predictions: np.ndarray | None = None) -> float:
+        """See `Workspace.sweep`."""
+        threads = self._threads(threads, data.rows)
+        try:
+            workspace = self._idle.pop()  # which keeps other callers off it
+        except IndexError:
+            workspace = None
+        if workspace is None or workspace.threads < threads:
+            workspace = Workspace(self._shape, self._weights, threads)
+        loss = workspace.sweep(data, threads, predictions)
+        if workspace.is_worth_keeping:
+            self._idle = [workspace]
+        return loss
+
+    def gradient(self, data: Data, threads: int | None) -> tuple[float, np.ndarray]:
+        """Return the mean loss and its gradient."""
+        threads = self._threads(threads, data.rows)
+        gradient = aligned_zeros(self._weights.size, self._weights.dtype)
+        return Workspace(self._shape, self._weights, threads, gradient, data.rows).sweep(data, threads), gradient
+
+    def _threads(self, wanted: int | None, rows: int) -> int:
+        panels = -(-rows // self._lanes) or 1
+        return min(threads_for(wanted, rows * self._weights.size // _WORK_PER_THREAD), panels)
 
 
 def _add_slice(job: Propagation, loss: Pointer[float]) -> int:

@@ -65,6 +65,7 @@ class Lookup(ctypes.Structure):
     factors: Pointer[Lanes]
     height: int
     panels: Pointer[Lanes]
+    errands: Pointer[int]  # an empty list
 
 
 def look_up(job: Lookup) -> int:
@@ -150,7 +151,7 @@ def _finish(job: Lookup, index: int, units: Pointer[Lanes], start: int, count: i
         for i in range(inputs):
             a[i] = activate(head.activation, z[i])[0]
         a[inputs] = filled(a, 1)
-        transposed_times(later, parameters, inputs + 1, outputs, a, count, later)
+        transposed_times(later, parameters, inputs + 1, outputs, a, count, later, job.errands)
         z, parameters = later, parameters + (inputs + 1) * outputs
     if head.trees.count:
         for j in range(job.outputs):

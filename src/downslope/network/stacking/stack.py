@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from downslope.kernels.products.errands import LINES
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
@@ -32,7 +33,10 @@ class Stack:
     """
 
     def __init__(self, parts: Sequence[Part], ramp_counts: np.ndarray, starts: np.ndarray, slopes: np.ndarray) -> None:
-        self._alive: list[object] = [parts]
+        _require_fitting(parts, ramp_counts, starts, slopes)
+        self._alive: list[object] = []
+        self._arguments = parts, ramp_counts, starts, slopes
+        self._table_rows, self._knots = len(parts[0].table), len(starts) + len(ramp_counts)
         # A table of a few units costs as much as one of many, so those of single layers share one.
         shallow = [i for i, part in enumerate(parts) if len(part.network.sizes) == 2]
         groups = [[i] for i in range(len(parts)) if i not in shallow] + ([shallow] if shallow else [])
@@ -45,11 +49,16 @@ class Stack:
         job.tables, job.heads = self._keep((Table * len(tables))(*tables)), self._keep((Head * len(heads))(*heads))
         job.first_ramps = self._keep(np.append(0, np.cumsum(ramp_counts)).astype(np.int64))
         job.starts, job.slopes = self._keep(starts.astype(_SINGLE)), self._keep(slopes.astype(_SINGLE))
+        job.errands = self._keep(np.zeros(LINES, np.int64))
         widest = max(job.outputs, *(size for part in parts for size in part.network.sizes[1:]))
         job.height = max(widest + 1, *(table.vectors * _LANES for table in tables))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stack, self._arguments  # a copy must not hold this one's addresses
+
     def logits(self, plain: np.ndarray, ramped: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """Return (parts, rows, outputs), given matrices with a row for each column of the data."""
+        self._require_readable(plain, ramped, levels)
         job = Lookup.from_buffer_copy(self._job)
         job.plains, job.categories, job.count = len(plain), len(levels), plain.shape[1]
         terms = (job.plains + 2 * job.rampeds + job.categories) * min(BLOCK_PANELS, -(-job.count // _LANES))
@@ -66,6 +75,13 @@ class Stack:
         job.factors = address_of(memory["panels"][4 * job.height * _LANES :])
         entry_point(look_up, _SINGLE)(address_of(job))
         return memory["results"][self._order] + self._starts[:, None]
+
+    def _require_readable(self, plain: np.ndarray, ramped: np.ndarray, levels: np.ndarray) -> None:
+        rows, first_level = plain.shape[1], 1 + len(plain) + self._knots
+        has_shapes = (ramped.shape, levels.shape[1]) == ((self._job.rampeds, rows), rows)
+        has_places = not levels.size or first_level <= levels.min() <= levels.max() < self._table_rows
+        if not (has_shapes and has_places and first_level <= self._table_rows):
+            raise ValueError("the rows do not fit the networks' tables")
 
     def _table(self, parts: list[Part], heads: list[Head]) -> Table:
         """Put the parts' tables side by side, and add their heads to the list."""
@@ -88,6 +104,17 @@ class Stack:
     def _keep(self, memory: object) -> Any:
         self._alive.append(memory)
         return address_of(memory)
+
+
+def _require_fitting(parts: Sequence[Part], ramp_counts: np.ndarray, starts: np.ndarray, slopes: np.ndarray) -> None:
+    if (ramp_counts < 1).any() or not ramp_counts.sum() == len(starts) == len(slopes):
+        raise ValueError("the ramps do not hold together")
+    for part in parts:
+        network, table, forest = part
+        has_table = table.shape == (len(parts[0].table), network.sizes[1])
+        feeds_its_trees = forest is None or forest.inputs == network.sizes[-1]
+        if not (network.dtype == _SINGLE and has_table and feeds_its_trees and _outputs(part) == _outputs(parts[0])):
+            raise ValueError("the networks do not fit their tables, their trees or each other")
 
 
 def _outputs(part: Part) -> int:
