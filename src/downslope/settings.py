@@ -53,12 +53,12 @@ Rate = Annotated[
 
 def require(kind: Any, **values: object) -> None:
     """Raise a ValueError that names the first value that is not of an annotated kind, such as `Count`."""
-    for check in getattr(kind, "__metadata__", ()):
+    if type(None) in getattr(kind, "__args__", ()):  # `Count | None`
+        kind, values = kind.__args__[0], {name: value for name, value in values.items() if value is not None}
+    for check in getattr(kind, "__metadata__", ()) if values else ():
         for name, value in values.items():
             if isinstance(check, Check) and not check.holds(value):
                 raise ValueError(f"{name} must be {check.expected}, got {value!r}.")
-    if type(None) in getattr(kind, "__args__", ()):  # `Count | None`
-        require(kind.__args__[0], **{name: value for name, value in values.items() if value is not None})
 
 
 @dataclass_transform(frozen_default=True)
@@ -90,6 +90,8 @@ class Settings:
 
 def plain(value: Any) -> Any:
     """Tuples and Python numbers hash, compare and print the same wherever they came from."""
+    if type(value) in (float, int, bool, type(None)):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)  # such as Hydra's
