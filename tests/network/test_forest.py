@@ -53,3 +53,9 @@ def test_trees_that_would_read_outside_their_features_are_refused():
     blank = vars(Forest.blank(inputs=3, outputs=1, count=2))
     with pytest.raises(ValueError, match="do not hold together"):
         Forest(**blank | {"features": blank["features"] + 3})
+
+
+def test_targets_that_are_fewer_than_the_rows_are_refused():
+    boosting = Boosting("squared_error", rate=0.5, prior=2.0, tried=1, odds=np.ones(2), seed=0)
+    with pytest.raises(ValueError, match="a target and a weight for each"):
+        Grower(np.ones((99, 2)), np.ones((9, 1)), np.ones(99), np.zeros(1), boosting)

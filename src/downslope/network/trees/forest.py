@@ -10,6 +10,7 @@ from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
 from downslope.network.passes.losses import loss_kind
 from downslope.network.trees.boosting import DEPTH, LEAVES, Growth, Trees, grow_trees, sweep_trees
+from downslope.settings import Count, Positive, require
 
 _SINGLE = np.dtype(np.float32)
 _LANES = lane_count(_SINGLE)
@@ -98,6 +99,10 @@ class Grower:
     """Grows trees on some rows, a few at a call. `y` has a column for each output, even for classes."""
 
     def __init__(self, X: np.ndarray, y: np.ndarray, weight: np.ndarray, start: np.ndarray, boosting: Boosting) -> None:
+        if not (X.size and len(X) == len(y) == len(weight) and boosting.odds.shape == (X.shape[1],)):
+            raise ValueError("Trees need some rows, with a target and a weight for each, and odds for each feature.")
+        require(Count, tried=boosting.tried)
+        require(Positive, prior=boosting.prior)
         self._cuts, self._outputs = _cuts(X[:: 1 + len(X) // _SAMPLE_ROWS]), y.shape[1]
         self._odds, self._random = boosting.odds, np.random.default_rng(boosting.seed)
         tried, panels = min(boosting.tried, X.shape[1]), -(-len(X) // _LANES)
