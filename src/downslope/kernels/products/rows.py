@@ -51,11 +51,12 @@ def source_of(matrix: Any, precision: np.dtype) -> Source:
 
 
 @functools.lru_cache(maxsize=64)
-def _dense_source(dtype: np.dtype, columns: int, strides: tuple[int, int], precision: np.dtype) -> Source:
+def _dense_source(dtype: Any, columns: int, strides: tuple[int, int], precision: np.dtype) -> Source:
     """All but the address."""
     row_stride, column_stride = (stride // dtype.itemsize for stride in strides)
     reader = _read_float_rows if dtype.kind == "f" and column_stride == 1 else _read_dense
-    source = Source(machine_code(reader, precision, data=Pointer[dtype.type]), 0, columns, row_stride, column_stride)
+    item = Pointer[dtype.type]
+    source = Source(machine_code(reader, precision, data=item), 0, columns, row_stride, column_stride)
     if columns == 1 or column_stride == 1:
         source.stride_bytes, source.last_offset = strides[0], (columns - 1) * dtype.itemsize
         source.row_lines = min(1 + math.ceil(source.last_offset / LINE), FETCHED_LINES)
