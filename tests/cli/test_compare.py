@@ -50,7 +50,7 @@ def test_the_command_writes_four_files_and_a_model_that_predicts():
     assert "40 untouched rows" in result.output
 
     Path("moons.csv").rename("new.csv")
-    assert CliRunner().invoke(main, result.output.split("Predict: downslope")[1].split()).exit_code == 0
+    assert CliRunner().invoke(main, result.stdout.split("Predict: downslope")[1].split()).exit_code == 0
     assert len(pd.read_csv("predictions.csv")) == 200
 
 

@@ -1,6 +1,7 @@
 """A comparison's progress, for a person to watch."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
@@ -20,7 +21,8 @@ _LOG_SECONDS = 10
 def displayed() -> Iterator[Listener]:
     """Yield a listener that keeps a bar and the ranking on a terminal; in a log or a notebook, it prints lines."""
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, force_jupyter=False, soft_wrap=True)
-    if console.is_terminal and not console.is_dumb_terminal:
+    # A notebook sets FORCE_COLOR, which rich takes for a terminal, but it cannot move a cursor.
+    if sys.stderr.isatty() and console.is_interactive:
         with Live(console=console, transient=True, refresh_per_second=4) as live:
             yield lambda state: live.update(_panel(state))
         return
