@@ -108,11 +108,14 @@ def _search(items: list[str] | None) -> list[str] | dict[str, Any] | None:
     """Read names, each perhaps with `=(low, high)` or `=[choices]`."""
     if items is None or not any("=" in item for item in items):
         return items
-    parts = [item.partition("=") for item in items]
-    try:
-        return {name.strip(): ast.literal_eval(values.strip()) if values else None for name, _, values in parts}
-    except (SyntaxError, ValueError):
-        raise ValueError("Cannot read --search. Write it as in 'eps=(1e-9, 1e-3),amsgrad=[True, False]'.") from None
+    search = {}
+    for item in items:
+        name, _, values = item.partition("=")
+        try:
+            search[name.strip()] = ast.literal_eval(values.strip()) if values else None
+        except (SyntaxError, ValueError):
+            raise ValueError("Cannot read --search. Write it as in 'eps=(1e-9, 1e-3),amsgrad=[True, False]'.") from None
+    return search
 
 
 def _experiment(name: str, steps: int | None, maximize: bool) -> dict[str, Any]:

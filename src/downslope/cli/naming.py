@@ -57,6 +57,12 @@ class Mention(NamedTuple):
         """Whether it names a rule, or a class of rules."""
         return issubclass(self.found if isinstance(self.found, type) else type(self.found), Rule)
 
+    @property
+    def gives_rate(self) -> bool:
+        """Whether the rate is the user's: written here, or in a rule that their own code has made."""
+        is_ready_made = ":" in self.path and isinstance(self.found, Rule)
+        return is_ready_made or "lr" in self.settings
+
     def rule(self) -> Rule:
         """Return the rule that was named, with its settings."""
         if not self.is_rule:

@@ -26,7 +26,8 @@ def worded(message: object) -> str:
 
 def shell_line(*words: object) -> str:
     """Return a command that can be pasted into this system's shell."""
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([str(word) for word in words])
 
 
 def console(stderr: bool = False) -> "Console":

@@ -7,7 +7,6 @@ import click
 
 from downslope.cli import naming
 from downslope.cli.output import console, show_rows
-from downslope.rules import Rule
 
 if TYPE_CHECKING:
     from downslope.lessons.racing import Entry
@@ -69,5 +68,4 @@ def _entry(text: str) -> "Entry":
     from downslope.lessons.racing import OpenRate
 
     mention = naming.read(text)
-    is_ready_made = ":" in mention.path and isinstance(mention.found, Rule)
-    return mention.rule() if is_ready_made or "lr" in mention.settings else OpenRate(mention.rule(), mention.settings)
+    return mention.rule() if mention.gives_rate else OpenRate(mention.rule(), mention.settings)
