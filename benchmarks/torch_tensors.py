@@ -49,11 +49,14 @@ def sparse() -> None:
 def adamw_cell(tensors: list[nn.Parameter], clip_norm: float | None = None, **options: bool) -> str:
     theirs = torch.optim.AdamW(tensors, fused=True)
 
-    def clip_and_step() -> None:
-        nn.utils.clip_grad_norm_(tensors, clip_norm, foreach=True)
+    def their_step() -> None:
+        if clip_norm:
+            nn.utils.clip_grad_norm_(tensors, clip_norm, foreach=True)
+        if options:
+            nn.utils.get_total_norm([p.grad for p in tensors], foreach=True, **options)
         theirs.step()
 
-    return cell(ours.AdamW(tensors, clip_norm=clip_norm, **options).step, clip_and_step if clip_norm else theirs.step)
+    return cell(ours.AdamW(tensors, clip_norm=clip_norm, **options).step, their_step)
 
 
 def converted(shapes: list[tuple[int, ...]], convert: Callable) -> list[nn.Parameter]:
@@ -81,7 +84,7 @@ def others() -> None:
     halves = (adamw_cell(converted(shapes, torch.Tensor.bfloat16)) for shapes in SHAPES.values())
     clipped = (adamw_cell(parameters(shapes), 1.0) for shapes in SHAPES.values())
     checked = (adamw_cell(parameters(shapes), error_if_nonfinite=True) for shapes in SHAPES.values())
-    rows = [["bfloat16", *halves], ["Clipped", *clipped], ["Checked, beside torch unchecked", *checked]]
+    rows = [["bfloat16", *halves], ["Clipped", *clipped], ["`error_if_nonfinite`", *checked]]
     print_table(["AdamW", *SHAPES], rows)
 
 

@@ -43,6 +43,7 @@ class EveryOperation(Rule):
             + (g <= w)
         )
         x = x + np.where(g < 0, 0.1, np.sqrt(abs(w))) + (np.floor(g) == 0) + np.where(t == 2, 0.5, state.one)
+        x = x + np.arctan2(g, 1 + w)
         state.previous, state.one, state.other = w, state.other, state.one + 0.1 * g + state.level
         state.level = 1 / t
         return w - lr * x / (1 + state.total)
@@ -193,7 +194,7 @@ def test_a_cycled_momentum_acts_as_a_new_rule_would(kind, monkeypatch):
         renewed = copy.deepcopy(renewed)
         for optimizer in (kept, renewed):
             group = optimizer.param_groups[0]
-            changes = {"momentum": momentum, "betas": [momentum or 0.5, 0.99 if momentum == 0.1 else 0.9]}
+            changes = {"momentum": momentum, "betas": (momentum or 0.5, 0.99 if momentum == 0.1 else 0.9)}
             group.update({name: value for name, value in changes.items() if name in group})
             run(optimizer, [step])
     assert_close(parameters, renewed.param_groups[0]["params"], rtol=0, atol=0)

@@ -79,10 +79,8 @@ def _require_separate(arrays: dict[str, np.ndarray]) -> None:
     open_spans: list[tuple[int, str]] = []
     for (start, end), name in sorted((np.lib.array_utils.byte_bounds(a), name) for name, a in arrays.items()):
         array = arrays[name]
-        if (
-            any(stride == 0 and length > 1 for stride, length in zip(array.strides, array.shape, strict=True))
-            and array.size
-        ):
+        axes = zip(array.strides, array.shape, strict=True)
+        if array.size and any(stride == 0 and length > 1 for stride, length in axes):
             raise ValueError(f"Parameter {name!r} is broadcast, so its elements share memory. Pass a copy.")
         open_spans = [(stop, other) for stop, other in open_spans if stop > start]
         for _, other in open_spans:

@@ -106,9 +106,8 @@ def _refuse(tree: Any, gradients: Any, path: str) -> NoReturn:
             f"The gradients{f' of {path!r}' if path else ''} must be a {type(tree).__name__} like the parameters, "
             f"got {type(gradients).__name__}."
         )
-    missing, extra = (
-        [_join(path, key) for key in a if key not in b] for a, b in ((expected, found), (found, expected))
-    )
+    missing = [_join(path, key) for key in expected if key not in found]
+    extra = [_join(path, key) for key in found if key not in expected]
     problems = [f"parameter {name!r} has no gradient (pass None to skip it)" for name in missing[:1]]
     problems += [f"the gradient {name!r} has no parameter" for name in extra[:1]]
     raise ValueError(f"The gradients do not match the parameters: {', and '.join(problems)}.")

@@ -53,7 +53,7 @@ def starting_network(seed: int = _SEED) -> Network:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class CourseRun:
     """One training by the course's recipe."""
 
     rule: Rule
@@ -70,7 +70,7 @@ class Run:
         return self.correct[len(self.costs)] / POINTS
 
 
-class Check(NamedTuple):
+class Agreement(NamedTuple):
     """A published run beside ours."""
 
     printout: Printout
@@ -96,18 +96,18 @@ class Course:
         search: for each rule, the median cost over `SEARCH_STARTS` at each of `SEARCH_RATES`.
     """
 
-    runs: dict[str, Run]
+    runs: dict[str, CourseRun]
     search: dict[str, np.ndarray]
-    tuned: dict[str, Run]
+    tuned: dict[str, CourseRun]
 
     @property
-    def checks(self) -> list[Check]:
+    def checks(self) -> list[Agreement]:
         """Each published run beside ours."""
         checks = []
         for printout in PRINTOUTS:
             run, epochs = self.runs[printout.run], PRINT_EVERY * len(printout.costs)
             costs = run.last_batch_costs if printout.last_batch_only else run.costs
-            checks.append(Check(printout, costs[:epochs:PRINT_EVERY], run.correct[epochs]))
+            checks.append(Agreement(printout, costs[:epochs:PRINT_EVERY], run.correct[epochs]))
         return checks
 
 
@@ -135,14 +135,14 @@ class _Recipe:
             random.seed(_FIRST_SHUFFLE + epoch)
             self._orders.append(random.permutation(POINTS))
 
-    def run(self, rule: Rule, epochs: int) -> Run:
+    def run(self, rule: Rule, epochs: int) -> CourseRun:
         net, histories, correct = starting_network(), [], {}
         for done in range(DECAY_EPOCHS, epochs + 1, DECAY_EPOCHS):  # the 2021 edition stops halfway
             histories.append(
                 self._train(net, *self._data, rule, DECAY_EPOCHS, order=self._orders.__getitem__, record_batches=True)
             )
             correct[done] = _correct(net, *self._data)
-        return Run(
+        return CourseRun(
             rule,
             net,
             rates=np.concatenate([history.lr for history in histories]),

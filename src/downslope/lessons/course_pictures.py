@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from downslope.comparison.report.style import BLUE, GREEN, INK, MUTED, ORANGE, PURPLE, SKY, VERMILION, styled
 from downslope.lessons import batch_sizes
-from downslope.lessons.course import PRINT_EVERY, RATE, SEARCH_EPOCHS, SEARCH_RATES, Course, Run, moons
+from downslope.lessons.course import PRINT_EVERY, RATE, SEARCH_EPOCHS, SEARCH_RATES, Course, CourseRun, moons
 from downslope.storage import replacing
 
 # GD and momentum nearly coincide, so the lower line is drawn wider.
@@ -91,7 +91,7 @@ def _tuned(course: Course) -> Figure:
     return figure
 
 
-def _page(title: str, runs: Mapping[str, Run]) -> tuple[Figure, list[Axes]]:
+def _page(title: str, runs: Mapping[str, CourseRun]) -> tuple[Figure, list[Axes]]:
     """Return a figure with each run's decision boundary below, and two empty charts above."""
     figure = Figure(figsize=(10, 6), layout="constrained")
     figure.suptitle(title, x=0.01, ha="left", fontsize=13, fontweight="bold")
@@ -111,13 +111,13 @@ def _label(axes: Axes, title: str, across: str, limits: tuple[float, float] | No
     axes.set(xlabel=across, ylim=limits)
 
 
-def _draw_costs(axes: Axes, runs: Mapping[str, Run]) -> None:
+def _draw_costs(axes: Axes, runs: Mapping[str, CourseRun]) -> None:
     for name, run in runs.items():
         axes.plot(run.costs, label=name, **_look(name))
     _label(axes, "Cost over each epoch", "epoch", _COSTS)
 
 
-def _draw_published(axes: Axes, course: Course, runs: Mapping[str, Run], last_batch_only: bool) -> None:
+def _draw_published(axes: Axes, course: Course, runs: Mapping[str, CourseRun], last_batch_only: bool) -> None:
     points = [
         (PRINT_EVERY * index, cost)
         for printout, _, _ in course.checks
@@ -129,7 +129,7 @@ def _draw_published(axes: Axes, course: Course, runs: Mapping[str, Run], last_ba
         axes.legend(loc="center right", bbox_to_anchor=(1, 0.4))
 
 
-def _draw_boundary(axes: Axes, name: str, run: Run) -> None:
+def _draw_boundary(axes: Axes, name: str, run: CourseRun) -> None:
     X, y = moons()
     xs, ys = (np.linspace(column.min() - 0.2, column.max() + 0.2, 200) for column in X.T)
     grid = np.stack(np.meshgrid(xs, ys), axis=-1)

@@ -24,7 +24,7 @@ def asks_to_stop(result: object) -> bool:
     return result is True or result is np.True_
 
 
-class Watch(NamedTuple):
+class PlateauState(NamedTuple):
     """What a `Plateau` remembers."""
 
     scale: float = 1.0
@@ -42,12 +42,12 @@ class Plateau(Settings):
     patience: Whole = 10
     threshold: Fraction = 1e-4
 
-    def observe(self, watch: Watch, loss: float) -> Watch:
+    def observe(self, watch: PlateauState, loss: float) -> PlateauState:
         if loss < watch.best * (1 - math.copysign(self.threshold, watch.best)):
-            return Watch(watch.scale, loss, 0)
+            return PlateauState(watch.scale, loss, 0)
         if watch.waited < self.patience:
-            return Watch(watch.scale, watch.best, watch.waited + 1)
-        return Watch(watch.scale * self.factor, watch.best, 0)
+            return PlateauState(watch.scale, watch.best, watch.waited + 1)
+        return PlateauState(watch.scale * self.factor, watch.best, 0)
 
 
 class Options(Settings):

@@ -9,7 +9,7 @@ import numpy as np
 from downslope.settings import Settings, Whole, require
 from downslope.stepping.interrupts import to_the_end
 from downslope.stepping.limits import BOUND_SLOTS
-from downslope.stepping.options import Options, Watch
+from downslope.stepping.options import Options, PlateauState
 from downslope.stepping.stepper import Parameter, Stepper
 
 
@@ -58,7 +58,7 @@ def require_fit(stepper: Stepper, state: Mapping[str, Any], *, same_options: boo
     Without `same_options`, a moving average or a plateau may also be started or dropped.
     """
     with complete("optimizer state"):
-        saved, watch = state["parameters"], Watch(**state["plateau"])
+        saved, watch = state["parameters"], PlateauState(**state["plateau"])
         require(Whole, steps=state["steps"], waited=watch.waited)
         if not 0 <= watch.scale <= 1:
             raise ValueError(f"The saved state scales the rate by {watch.scale}, which no plateau does.")
@@ -86,7 +86,7 @@ def take_state(stepper: Stepper, state: Mapping[str, Any]) -> None:
         saved = state["parameters"][name]
         parameter.restore(saved["step"], parameter.routine.upgraded(saved["state"]))
     stepper.updater.job.steps = state["steps"]
-    stepper.watch = Watch(**state["plateau"]) if stepper.options.plateau else Watch()
+    stepper.watch = PlateauState(**state["plateau"]) if stepper.options.plateau else PlateauState()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Whether an update leaves alone the elements whose gradient is zero, so that only the others need be visited."""
 
 from collections.abc import Sequence
+from operator import eq, le, lt
 from typing import Any
 
 from downslope.formula.tracing import Formula
@@ -9,6 +10,7 @@ from downslope.formula.tracing import Formula
 _Known = float | str | None
 
 _ZERO_AT_ZERO = {"negative", "absolute", "sign", "sqrt", "tanh", "sin", "floor"}
+_EXACT: dict[str, Any] = {"equal": eq, "less": lt, "less_equal": le, "maximum": max, "minimum": min}
 
 
 def leaves_alone(formula: Formula, constants: Sequence[float], first: bool) -> bool:
@@ -41,14 +43,16 @@ def _simplified(op: str, x: _Known, y: _Known = None, z: _Known = None, *_: Any)
         return y if y == z else None
     if op in ("equal", "less_equal") and (x, y) == ("t", 1):  # it is "t" only after the first update
         return 0.0
-    if isinstance(x, float) and isinstance(y, float) and op in ("equal", "less", "less_equal", "maximum", "minimum"):
-        return float({"equal": x == y, "less": x < y, "less_equal": x <= y, "maximum": max(x, y)}.get(op, min(x, y)))
+    if isinstance(x, float) and isinstance(y, float) and op in _EXACT:
+        return float(_EXACT[op](x, y))
     if x == 0 and (op in _ZERO_AT_ZERO or op in ("multiply", "divide")):
         return 0.0
     if op == "power" and x == 0 and isinstance(y, float) and y > 0:
         return 0.0
     if op == "multiply":
-        return 0.0 if y == 0 else x if y == 1 else y if x == 1 else None
+        if y == 0:
+            return 0.0
+        return x if y == 1 else y if x == 1 else None
     if op in ("add", "subtract") and y == 0:
         return x
     return y if op == "add" and x == 0 else None

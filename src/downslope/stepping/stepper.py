@@ -14,7 +14,7 @@ from downslope.rules.rule import has_evaluation_weights
 from downslope.schedules import with_epoch_length
 from downslope.settings import Rate
 from downslope.stepping.limits import BOUND_SLOTS, Limits
-from downslope.stepping.options import Options, Watch
+from downslope.stepping.options import Options, PlateauState
 from downslope.stepping.routine import Routine, Routines
 
 
@@ -79,7 +79,7 @@ class Stepper:
     ) -> None:
         require_rule(rule)
         limits = limits or {}
-        self.options, self.watch = options, Watch()
+        self.options, self.watch = options, PlateauState()
         self.rules, groups = options.assign(rule, weights)
         self._rates: list[Rate] = [rule.lr for rule in self.rules]
         self.scheduled = any(map(callable, self._rates))

@@ -40,8 +40,10 @@ class TensorModes(Modes):
 
     def _training_weights(self) -> dict[Tensor, Tensor]:
         """What a checkpoint must hold besides the state. That may have been made since `eval`, by a dummy step."""
-        averaging = self._averaging() if self._evaluating else {}
-        return {p: self._set_aside[p] if p in self._set_aside else self._copy(p) for p in averaging}
+        weights = {}
+        for p in self._averaging() if self._evaluating else ():
+            weights[p] = self._set_aside[p] if p in self._set_aside else self._copy(p)
+        return weights
 
     def _copy(self, key: Tensor) -> Tensor:
         return key.detach().clone()
@@ -70,7 +72,8 @@ def _evaluation_weights(parameter: Tensor, routine: Routine, state: dict[str, An
         return turned(part_of(tensor).to(precision_of(tensor)).numpy(force=True))
 
     arrays = {name: as_rule_sees(value) for name, value in state.items() if torch.is_tensor(value)}
-    weights = torch.from_numpy(turned(np.asarray(routine.evaluation_weights(as_rule_sees(parameter), arrays))))
+    averaged = routine.evaluation_weights(as_rule_sees(parameter), arrays)
+    weights = torch.from_numpy(turned(np.asarray(averaged)))
     result = torch.empty_like(parameter)
     shards.local(result).copy_(weights if elementwise else shards.local(shards.spread_like(result, weights)))
     return result

@@ -18,7 +18,7 @@ from downslope.torch.averages import TensorModes
 from downslope.torch.checkpoints import Loaded, checked_checkpoint, completed_checkpoint
 from downslope.torch.running import scaling
 from downslope.torch.running.checks import is_dummy_step, whole_or_not_at_all
-from downslope.torch.running.plan import Plan
+from downslope.torch.running.plan import StepPlan
 from downslope.torch.settings.groups import Group, completed_group, with_names
 from downslope.torch.settings.keys import group_defaults, holds_tensor, plain
 from downslope.torch.settings.layers import group_of
@@ -78,9 +78,9 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
         super().__init__(params, defaults)
 
     def _start_afresh(self) -> None:
-        self._plan: Plan | None = None
+        self._plan: StepPlan | None = None
         self._schedules = Schedules(self.rule)
-        self._doubt: scaling.Doubt | None = None
+        self._queued: scaling.QueuedStep | None = None
         self._stepped_by: int | None = None  # the thread
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -125,7 +125,7 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
             self._settle()
             groups, schedules, first = self.param_groups, self._schedules, not self.state
             if self._plan is None or not self._plan.follows(groups, self.state):
-                self._plan = Plan(self.rule, self._options, groups, self.state)
+                self._plan = StepPlan(self.rule, self._options, groups, self.state)
             if first and is_dummy_step(groups):
                 return loss
             if self._evaluating:
@@ -143,7 +143,7 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
 
     _hooked_step = private.with_hooks(_step)
 
-    def _run_with_care(self, plan: Plan, rates: list[float]) -> None:
+    def _run_with_care(self, plan: StepPlan, rates: list[float]) -> None:
         """Make a step that `GradScaler` may want skipped, or that must leave nothing that is not finite."""
         skip, loss_scale = getattr(self, "found_inf", None), getattr(self, "grad_scale", None)
         scale = None if loss_scale is None else 1 / loss_scale.reshape(())
@@ -157,7 +157,7 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
         with signals_held():
             if torch.is_tensor(skip) and scaling.is_queued(skip) and not self.error_if_nonfinite:
                 plan.run(rates, scale, skip.reshape(()))
-                self._doubt = scaling.Doubt(skip, take_back)
+                self._queued = scaling.QueuedStep(skip, take_back)
             elif torch.is_tensor(skip) and skip.numpy(force=True):
                 pass
             elif self.error_if_nonfinite:
@@ -171,9 +171,9 @@ class Optimizer(TensorModes, private.TakesScaling, torch.optim.Optimizer):
     def _settle(self) -> None:
         """Bring the counts up to date with the last step."""
         self._schedules.settle()
-        if self._doubt:
-            doubt, self._doubt = self._doubt, None
-            doubt.resolve()
+        if self._queued:
+            queued, self._queued = self._queued, None
+            queued.resolve()
 
     def _averages(self) -> dict[Tensor, Tensor]:
         self._settle()

@@ -14,6 +14,11 @@ def is_sharded(tensor: Tensor) -> bool:
     return hasattr(type(tensor), "device_mesh")
 
 
+def sharding_of(tensor: Any) -> tuple[Any, ...]:
+    """Its mesh and placements, or else nothing."""
+    return (tensor.device_mesh, tensor.placements) if is_sharded(tensor) else ()
+
+
 def local(tensor: Any) -> Tensor:
     """This process's shard itself. Call it with gradients turned off."""
     return tensor.to_local() if is_sharded(tensor) else tensor
@@ -41,19 +46,17 @@ def total(terms: Iterable[tuple[Any, Tensor]]) -> Tensor:
     """Add up numbers, each worked out from the local shard of some parameter, over all processes."""
     alike = defaultdict(list)
     for parameter, term in terms:
-        sharding = (parameter.device_mesh, parameter.placements) if is_sharded(parameter) else ()
-        alike[term.device, sharding].append(term)
+        alike[term.device, sharding_of(parameter)].append(term)
     sums = [_over_processes(torch.stack(chosen).sum(), *sharding) for (_, sharding), chosen in alike.items()]
     return torch.stack([each.to(sums[0].device) for each in sums]).sum() if sums else torch.zeros(())
 
 
 def _over_processes(term: Tensor, mesh: Any = None, placements: Any = ()) -> Tensor:
-    if mesh is None:
-        return term
-    from torch.distributed.tensor import DTensor, Partial
-
-    shares = [placement if placement.is_replicate() else Partial() for placement in placements]
-    return DTensor.from_local(term, mesh, shares).full_tensor()
+    for axis, placement in enumerate(placements):
+        if not placement.is_replicate() and mesh.size(axis) > 1:
+            term = term.to(mesh.device_type)
+            torch.distributed.all_reduce(term, group=mesh.get_group(axis))
+    return term
 
 
 class Regathering:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope.arrays.minimize.objective import Objective, Reading
+from downslope.arrays.minimize.objective import Evaluation, Objective
 from downslope.arrays.minimize.points import copied, difference, leaves, norm
 from downslope.arrays.minimize.result import Ending
 from downslope.arrays.minimize.trail import Trail
@@ -22,36 +22,36 @@ _BLOW_UP = 1e4  # a gradient that ends this many times larger than it began has 
 _LAST_STEPS = 40  # these tell a run that circles from one that crawls
 
 
-class Settings(NamedTuple):
+class RunOptions(NamedTuple):
     """The tolerance, and the keywords for `Optimizer`."""
 
     tol: float
     options: dict[str, Any]
 
 
-def descend(objective: Objective, start: Any, rule: Rule, settings: Settings, trail: Trail) -> Ending:
+def descend(objective: Objective, start: Any, rule: Rule, settings: RunOptions, trail: Trail) -> Ending:
     """Step by a rule until the gradient is small, or the steps run out."""
-    run = Run(objective, start, rule, settings)
+    run = RuleRun(objective, start, rule, settings)
     cause = run.take_steps(trail)
-    reading = run.verdict or objective.reading(run.point())
-    if math.isnan(reading.norm) or cause == "high rate":
-        cause = "high rate" if trail.steps or math.isfinite(reading.norm + (reading.value or 0)) else "bad start"
-    elif cause != "callback" and reading.norm > _BLOW_UP * (1 + run.first_norm):
+    evaluation = run.verdict or objective.evaluation(run.point())
+    if math.isnan(evaluation.norm) or cause == "high rate":
+        cause = "high rate" if trail.steps or math.isfinite(evaluation.norm + (evaluation.value or 0)) else "bad start"
+    elif cause != "callback" and evaluation.norm > _BLOW_UP * (1 + run.first_norm):
         cause = "high rate"
-    elif cause != "callback" and reading.norm <= settings.tol:
+    elif cause != "callback" and evaluation.norm <= settings.tol:
         cause = None
     rate = "on a schedule" if callable(rule.lr) else f"at a rate of {rule.lr:g}"
-    return Ending(reading, cause, f"{type(rule).__name__} {rate}", rule)
+    return Ending(evaluation, cause, f"{type(rule).__name__} {rate}", rule)
 
 
-class Run:
+class RuleRun:
     """Takes the steps, and reads the point that would be handed back only when that may end them.
 
     Attributes:
-        verdict: the reading that ended the steps, if one did.
+        verdict: the evaluation that ended the steps, if one did.
     """
 
-    def __init__(self, objective: Objective, start: Any, rule: Rule, settings: Settings) -> None:
+    def __init__(self, objective: Objective, start: Any, rule: Rule, settings: RunOptions) -> None:
         self._objective, self._tol, self._x = objective, settings.tol, copied(start)
         per_epoch, options = objective.batches.per_epoch, dict(settings.options)
         if isinstance(groups := options["groups"], Mapping):
@@ -60,7 +60,7 @@ class Run:
         self._averages = options["average"] is not None or has_evaluation_weights(rule)
         self._watch = _Watch(objective, leaves(self._x), settings.tol)
         self.first_norm = math.inf
-        self.verdict: Reading | None = None
+        self.verdict: Evaluation | None = None
 
     def take_steps(self, trail: Trail, judge_epochs: bool = True) -> str | None:
         """Return the cause of stopping, as far as the steps show it."""
@@ -77,11 +77,12 @@ class Run:
             if value is not None and not math.isfinite(value):
                 return "high rate"
             # One batch says little about the rest, and a pass over them all costs an epoch: space those out.
-            if done == due if per_epoch > 1 else sees_small(gradient):
+            is_worth_judging = done == due if per_epoch > 1 else sees_small(gradient)
+            if is_worth_judging:
                 due += per_epoch * (1 + done // per_epoch // 4)
                 gradient = rebuild(x, map(np.copy, objective.checked(gradient)))
-                if (reading := objective.reading(point())).norm <= self._tol:
-                    self.verdict = reading
+                if (evaluation := objective.evaluation(point())).norm <= self._tol:
+                    self.verdict = evaluation
                     return None
             if done in late:
                 late_points.append(copy())

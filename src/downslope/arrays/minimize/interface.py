@@ -64,7 +64,7 @@ def minimize(
     trail = Trail(objective.start, max_steps, callback, record_path)
     options = {"groups": groups, "clip_norm": clip_norm, "clip_value": clip_value, "average": average}
     needs_rule = objective.batches.per_epoch > 1 or any(option is not None for option in options.values())
-    settings = by_rule.Settings(tol, options | {"threads": threads, "seed": seed})
+    settings = by_rule.RunOptions(tol, options | {"threads": threads, "seed": seed})
 
     if isinstance(rule, Rule):
         ending = by_rule.descend(objective, objective.start, rule, settings, trail)
@@ -73,7 +73,7 @@ def minimize(
     else:
         ending = quasi_newton.descend(objective, tol, trail)
         if ending.cause == "noise" and trail.steps_left:
-            ending = pilots.descend(objective, ending.reading.x, named(_FOR_NOISE), settings, trail)
+            ending = pilots.descend(objective, ending.evaluation.x, named(_FOR_NOISE), settings, trail)
             ending = ending._replace(cause="noise") if ending.cause == "unfinished" else ending
     return conclude(ending, objective, trail, tol)
 

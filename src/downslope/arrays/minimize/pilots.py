@@ -31,7 +31,7 @@ _STEPS_PER_SAMPLED_BATCH = 4
 _OUR_OWN_RATE: dict[str | None, str] = {"high rate": "no rate", "crawling": "unfinished", "circling": "unfinished"}
 
 
-def descend(objective: Objective, start: Any, rule: Rule, settings: by_rule.Settings, trail: Trail) -> Ending:
+def descend(objective: Objective, start: Any, rule: Rule, settings: by_rule.RunOptions, trail: Trail) -> Ending:
     """Find a rate for a rule, and step by it."""
     steps = max(trail.steps_left, 1)
     pilots = _Pilots(objective, start, rule, settings, steps)
@@ -46,7 +46,7 @@ def descend(objective: Objective, start: Any, rule: Rule, settings: by_rule.Sett
 class _Pilots:
     """Short runs from one start, judged on one sample of the data."""
 
-    def __init__(self, objective: Objective, start: Any, rule: Rule, settings: by_rule.Settings, steps: int) -> None:
+    def __init__(self, objective: Objective, start: Any, rule: Rule, settings: by_rule.RunOptions, steps: int) -> None:
         self._objective, self._start, self._settings, self._steps = objective, start, settings, steps
         self.length = min(max(steps // _SHORTENING, _SHORTEST), _LONGEST, steps)
         self._sample = objective.batches.sample(max(1, self.length // _STEPS_PER_SAMPLED_BATCH))
@@ -59,7 +59,7 @@ class _Pilots:
     def search(self) -> tuple[float, int]:
         """Return the rate, and the length of its schedule."""
         _, batch = self._sample[0]
-        gradient = leaves(self._objective.reading(self._start, [(1.0, batch)]).gradient)
+        gradient = leaves(self._objective.evaluation(self._start, [(1.0, batch)]).gradient)
         self.rule = _for_gradients_like(gradient, self.rule)
         centre = self._central_rate(gradient)
         positions, best = list(_SCAN), 0.0
@@ -85,7 +85,7 @@ class _Pilots:
 
     def _try(self, position: float, rate: float) -> None:
         rule = scheduled(self.rule.replace(lr=rate), self.length)
-        run = by_rule.Run(self._objective, self._start, rule, self._settings)
+        run = by_rule.RuleRun(self._objective, self._start, rule, self._settings)
         cause = run.take_steps(Trail(self._start, self.length), judge_epochs=False)
         end = run.point()
         diverged = cause == "high rate" or not norm(difference(end, self._start)) < _THROWN * self._first_move
@@ -101,7 +101,7 @@ class _Pilots:
     def _height(self, position: float, end: Any) -> float:
         """Return the function's value, or without one its rise from the end of the best pilot."""
         if self._objective.with_value:
-            return self._objective.reading(end, self._sample).value or 0.0
+            return self._objective.evaluation(end, self._sample).value or 0.0
         if self._best is None:
             return 0.0
         best_position, best_end = self._best
@@ -121,7 +121,7 @@ class _Pilots:
             for array, change in zip(leaves(point), line, strict=True):
                 array += root**crowding * change
             confine(dict(named_leaves(point)), self._objective.limits)  # against rounding
-            slope = dot(leaves(self._objective.reading(point, self._sample).gradient), line)
+            slope = dot(leaves(self._objective.evaluation(point, self._sample).gradient), line)
             rise += slope * weight / 2 * crowding * root ** (crowding - 1)
         return rise
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from downslope.arrays.minimize.objective import Objective, Reading
+from downslope.arrays.minimize.objective import Evaluation, Objective
 from downslope.arrays.minimize.trail import Trail
 from downslope.rules import Rule
 
@@ -80,7 +80,7 @@ class Result:
 class Ending(NamedTuple):
     """Where a method stopped. The cause is one of `CAUSES`, or None if the gradient there is small."""
 
-    reading: Reading
+    evaluation: Evaluation
     cause: str | None
     method: str
     rule: Rule | None = None
@@ -88,32 +88,34 @@ class Ending(NamedTuple):
 
 def conclude(ending: Ending, objective: Objective, trail: Trail, tol: float) -> Result:
     """Judge an ending against the start, and put it into words."""
-    reading = ending.reading
+    evaluation = ending.evaluation
     status, advice = CAUSES[ending.cause]
-    finding = f"the gradient's norm is {reading.norm:.3g}, {'within' if reading.norm <= tol else 'above'} tol={tol:g}"
-    if math.isnan(reading.norm):
+    finding = (
+        f"the gradient's norm is {evaluation.norm:.3g}, {'within' if evaluation.norm <= tol else 'above'} tol={tol:g}"
+    )
+    if math.isnan(evaluation.norm):
         finding = "the point or its gradient is not finite"
     values = None
-    if reading.value is not None:
-        values = np.array([*trail.values, reading.value])
+    if evaluation.value is not None:
+        values = np.array([*trail.values, evaluation.value])
         one_batch = objective.batches.per_epoch == 1
-        start_value = values[0] if one_batch or not trail.steps else objective.reading(objective.start).value
-        fault = value_fault(reading.value, start_value)
+        start_value = values[0] if one_batch or not trail.steps else objective.evaluation(objective.start).value
+        fault = value_fault(evaluation.value, start_value)
         if fault and status not in ("stopped", "stalled"):
             finding = fault
             if status != "diverged":
                 advice = CAUSES["high rate" if ending.rule else "mismatch"][1]
-        if not math.isfinite(reading.value) or (fault and status == "converged"):
+        if not math.isfinite(evaluation.value) or (fault and status == "converged"):
             status = "diverged"
     return Result(
-        x=reading.x,
+        x=evaluation.x,
         status=status,
         message=sentence(status, trail.steps, ending.method, finding, advice),
         nit=trail.steps,
-        gradient=reading.gradient,
-        gradient_norm=reading.norm,
+        gradient=evaluation.gradient,
+        gradient_norm=evaluation.norm,
         path=trail.path(),
-        fun=reading.value,
+        fun=evaluation.value,
         values=values,
         method=ending.method,
         rule=ending.rule,

@@ -14,6 +14,7 @@ from downslope.stepping.guard import bad_gradient, overflow
 from downslope.torch import shards
 from downslope.torch.backends.cpu import CpuBatch
 from downslope.torch.running.gradients import local_values
+from downslope.torch.running.memory import as_real
 from downslope.torch.settings.groups import Groups, named_parameters
 from downslope.torch.state import States, storage_of
 
@@ -62,7 +63,7 @@ def whole_or_not_at_all(groups: Groups, states: States, take_back: Callable[[], 
         if (culprit := _first_not_finite(gradients)) is not None:
             has_nan = shards.total([(culprit, gradients[culprit][0].isnan().any().float())])
             raise bad_gradient(names[culprit], bool(has_nan), culprit.dtype)
-        written = {p: [shards.local(t) for t in (p, *states.get(p, {}).values()) if torch.is_tensor(t)] for p in names}
+        written = {p: _local_tensors(p, *states.get(p, {}).values()) for p in names}
         copies = [(tensor, tensor.clone()) for tensors in written.values() for tensor in tensors]
         yield
         if (culprit := _first_not_finite(written)) is not None:
@@ -70,6 +71,10 @@ def whole_or_not_at_all(groups: Groups, states: States, take_back: Callable[[], 
                 tensor.copy_(copy)
             take_back()
             raise overflow(names[culprit], culprit.dtype)
+
+
+def _local_tensors(*values: Any) -> list[Tensor]:
+    return [shards.local(value) for value in values if torch.is_tensor(value)]
 
 
 def _first_not_finite(tensors: Mapping[Tensor, list[Tensor]]) -> Tensor | None:
@@ -84,5 +89,5 @@ def _nan_unless_finite(tensor: Tensor) -> Tensor:
     """Zero otherwise. It reads the tensor once, where `isfinite` makes several more of its size."""
     if not tensor.numel():
         return torch.zeros((), device=tensor.device)
-    low, high = torch.aminmax(torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor)
+    low, high = torch.aminmax(as_real(tensor))
     return (0 * low + 0 * high).float()

@@ -1,6 +1,12 @@
 """How tensors lie in memory."""
 
+import torch
 from torch import Tensor
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """A complex number is two real ones."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -10,7 +16,10 @@ def is_plain(tensor: Tensor) -> bool:
 
 def is_dense(tensor: Tensor) -> bool:
     """Whether it fills a block of memory, in any order of its axes."""
-    return tensor.is_contiguous() or tensor.permute(sorted(range(tensor.ndim), key=tensor.stride)[::-1]).is_contiguous()
+    if tensor.is_contiguous():
+        return True
+    outermost_first = sorted(range(tensor.ndim), key=tensor.stride)[::-1]
+    return tensor.permute(outermost_first).is_contiguous()
 
 
 def same_layout(first: Tensor, second: Tensor) -> bool:

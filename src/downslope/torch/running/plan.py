@@ -5,7 +5,6 @@ So each step first checks that the plan still describes the optimizer, and other
 """
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -22,13 +21,13 @@ from downslope.torch.backends.choosing import batched
 from downslope.torch.backends.cpu import CpuBatch
 from downslope.torch.backends.tensors import Batch, Member
 from downslope.torch.running.checks import GuardedBatch
+from downslope.torch.running.constants import GroupConstants
 from downslope.torch.running.gradients import Gradients, conformed, require_shape
 from downslope.torch.running.inventory import Inventory
-from downslope.torch.running.scaling import clipped
-from downslope.torch.running.sparse import Rows
+from downslope.torch.running.scaling import clipped, clipped_in_one_call
+from downslope.torch.running.sparse import SparseRows
 from downslope.torch.running.stand_ins import GatheredBatch, standing_in
-from downslope.torch.settings.cycling import CyclingGroup
-from downslope.torch.settings.groups import Groups, Kind, named_parameters
+from downslope.torch.settings.groups import Group, Groups, Kind, named_parameters
 from downslope.torch.state import States, prepare_slots, share_clock, state_names
 
 _STORAGE = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
@@ -41,40 +40,40 @@ class _Task(NamedTuple):
     member: Member  # the parameter, or its local shard
 
 
-class Plan:
+class StepPlan:
     """The batches that update every parameter that has, or has had, a gradient."""
 
     @torch.no_grad()
     def __init__(self, rule: Rule, options: Options, groups: Groups, states: States) -> None:
         _require_usable(groups)
-        self._rule, self._options, self._states = rule, options, states
-        self._groups = [CyclingGroup(rule, options, group) for group in groups]
-        self._idle = {p for group in groups for p in group["params"] if p.grad is None and not states.get(p)}
+        self._options, self._states = options, states
+        self._groups = [GroupConstants(Group(rule, options, group)) for group in groups]
+        self._idle = {p for _, p in named_parameters(groups) if p.grad is None and not states.get(p)}
         tasks = {task.member.parameter: task for i, group in enumerate(groups) for task in self._tasks_of(i, group)}
 
         self._batches: list[tuple[Batch, slice]] = []
         self._tasks: list[_Task] = []
-        # For each group, and each kind and formula in it, the rows of each batch that take its constants.
-        self._takers: list[dict[Any, dict[Batch, list[int]]]] = [{} for _ in groups]
         for batch in _batches([task.member for task in tasks.values()]):
             self._enrol(batch, [tasks[member.parameter] for member in batch.members])
         self._parameters = [task.parameter for task in self._tasks]
         self._gradients = Gradients(self._parameters, [task.member.parameter for task in self._tasks])
-        self._rows: dict[int, Rows] = {}
+        self._rows: dict[int, SparseRows] = {}
         self._steps = 0
 
         self._inventory = Inventory(groups, states, {task.parameter: state_names(task.routine) for task in self._tasks})
 
         # The usual case on a CPU is one compiled call, which also clips, and which no interrupt can split.
-        sharded = any(map(shards.is_sharded, self._parameters))
-        only = self._batches[0][0] if len(self._batches) == 1 and not (sharded and options.clip_norm) else None
+        shardings = set(map(shards.sharding_of, self._parameters))
+        only = self._batches[0][0] if len(self._batches) == len(shardings) == 1 else None
         self._only = only if isinstance(only, CpuBatch) else None
-        can_guard = not sharded and all(task.kind.storage in ("float32", "float64") for task in self._tasks)
+        self._sharded = any(shardings)
+        can_guard = not self._sharded and all(task.kind.storage in ("float32", "float64") for task in self._tasks)
         self._guarded = GuardedBatch(self._only) if self._only and can_guard else None
 
     def _tasks_of(self, index: int, group: dict[str, Any]) -> Iterator[_Task]:
-        routine_for = functools.cache(self._groups[index].routine_for)
-        for position, (p, kind) in enumerate(self._groups[index].kinds(group["params"])):
+        settings = self._groups[index].settings
+        routine_for = functools.cache(settings.routine_for)
+        for position, (p, kind) in enumerate(settings.kinds(group["params"])):
             if p in self._idle:
                 continue
             routine = routine_for(kind)
@@ -93,7 +92,7 @@ class Plan:
         self._batches.append((batch, slice(len(self._tasks), len(self._tasks) + len(tasks))))
         self._tasks += tasks
         for row, (p, kind, routine, member) in enumerate(tasks):
-            self._takers[member.part.group].setdefault((kind, routine.formula), defaultdict(list))[batch].append(row)
+            self._groups[member.part.group].enrol(kind, routine.formula, batch, row)
             if state_names(routine):
                 share_clock(routine, self._states[p], batch.clocks[row])
 
@@ -104,26 +103,7 @@ class Plan:
         for parameter in self._idle:
             if parameter.grad is not None:
                 return False
-        for index, settings in enumerate(self._groups):
-            if not settings.is_current() and not self._retune(index, groups[index]):
-                return False
-        return True
-
-    def _retune(self, index: int, group: dict[str, Any]) -> bool:
-        """Pass on a group's new constants, such as a cycled momentum, unless its arithmetic has changed too."""
-        settings = self._groups[index]
-        if not settings.cycle():
-            settings = CyclingGroup(self._rule, self._options, group)
-            if settings.auxiliary != self._groups[index].auxiliary:
-                return False
-        for (kind, formula), takers in self._takers[index].items():
-            routine = settings.routine_for(kind)
-            if routine.formula != formula:
-                return False
-            for batch, rows in takers.items():
-                batch.constants[rows, : len(routine.constants)] = routine.constants
-        self._groups[index] = settings
-        return True
+        return all(map(GroupConstants.follow, self._groups, groups))
 
     @property
     def steps(self) -> int:
@@ -145,16 +125,19 @@ class Plan:
         """Update the parameters that have gradients, at a rate for each group. See `Batch.run` for the rest."""
         gradients, addresses, changed, sparse = self._gradients.read()
         torch.autograd.graph.increment_version(changed)
-        if self._only:
-            at_once = not sparse and scale is None and skip is None
-            if self._options.clip_norm:
-                self._only.updater.job.clip_norm = self._options.clip_norm if at_once else 0
-            if at_once:
-                self._only.run(gradients, addresses, rates)
-                return
+        clip_norm = self._options.clip_norm if changed else None
+        if self._only and not sparse and scale is None and skip is None:
+            if clip_norm and self._sharded:
+                scale = clipped_in_one_call(self._only, addresses, changed[0], clip_norm)
+            elif clip_norm:
+                self._only.updater.job.clip_norm = clip_norm
+            self._only.run(gradients, addresses, rates, scale)
+            return
+        if self._only:  # the scale below takes in the clipping
+            self._only.updater.job.clip_norm = 0
         by_rows = self._take_sparse(sparse, gradients, addresses)
-        if self._options.clip_norm and changed:
-            scale = clipped(scale, changed, self._options.clip_norm)
+        if clip_norm:
+            scale = clipped(scale, changed, clip_norm)
         elif len(changed) == len(by_rows) == 1 and self._rows[sparse[0]].is_one_call and scale is skip is None:
             self._rows[sparse[0]].run(by_rows[sparse[0]], rates, None, None)
             return
@@ -182,7 +165,7 @@ class Plan:
             require_shape(p, gradient)
             if index not in self._rows:
                 batch, rows = next((batch, rows) for batch, rows in self._batches if index < rows.stop)
-                self._rows[index] = Rows(batch, index - rows.start)
+                self._rows[index] = SparseRows(batch, index - rows.start)
             if self._rows[index].suffice(gradient):
                 by_rows[index], gradients[index] = gradient, None
             else:
@@ -196,7 +179,8 @@ def _batches(members: list[Member]) -> list[Batch]:
     summing = {part.group for p, _, part in members if shards.is_sharded(p) and part.formula.totals}
     alone = [member for member in members if member.part.group not in summing]
     gathered = [[member] for member in alone if shards.is_sharded(member.parameter)]
-    gathered += [[member for member in members if member.part.group == group] for group in sorted(summing)]
+    for group in sorted(summing):
+        gathered.append([member for member in members if member.part.group == group])
     plain = batched([member for member in alone if not shards.is_sharded(member.parameter)])
     return [*plain, *map(GatheredBatch, gathered)]
 

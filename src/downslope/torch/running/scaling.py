@@ -1,14 +1,19 @@
 """What multiplies all the gradients, for clipping and for `GradScaler`. None of it waits for a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from downslope.kernels.runtime.compiling import entry_point
+from downslope.kernels.runtime.pointers import address_of
+from downslope.kernels.updates.job import measure
 from downslope.torch import shards
+from downslope.torch.backends.cpu import CpuBatch
 from downslope.torch.private import foreach
 from downslope.torch.running.gradients import local_values
+from downslope.torch.running.memory import as_real
 from downslope.torch.settings.groups import Groups
 
 _norms, _multiply = foreach("norm"), foreach("mul_")
@@ -17,12 +22,24 @@ _norms, _multiply = foreach("norm"), foreach("mul_")
 @torch.no_grad()
 def clipped(scale: Tensor | None, parameters: list[Tensor], clip_norm: float) -> Tensor:
     """Return a scale for the gradients that also keeps their norm, over all processes, at most `clip_norm`."""
-    values = [local_values(p) for p in parameters]
-    values = [torch.view_as_real(value.resolve_conj()) if value.is_complex() else value for value in values]
+    values = [as_real(local_values(p)) for p in parameters]
     # In float32 the square of 1e20 overflows, but Apple's GPUs have nothing wider.
     wide = torch.float32 if any(value.is_mps for value in values) else torch.float64
     norms = _norms(values, 2, dtype=wide)
-    most = clip_norm / shards.total(zip(parameters, map(torch.square, norms), strict=True)).sqrt()
+    return _scale_within(clip_norm, zip(parameters, norms, strict=True), scale)
+
+
+def clipped_in_one_call(batch: CpuBatch, addresses: list[int], parameter: Tensor, clip_norm: float) -> Tensor:
+    """`clipped`, several times faster, for one batch whose members are all sharded like a parameter."""
+    updater = batch.updater
+    batch.prepare(addresses, updater.rates.tolist(), 1.0)
+    entry_point(measure)(address_of(updater.job))
+    norm = torch.tensor(updater.job.norm, dtype=torch.float64, device="cpu")
+    return _scale_within(clip_norm, [(parameter, norm)], None)
+
+
+def _scale_within(clip_norm: float, norms: Iterable[tuple[Tensor, Tensor]], scale: Tensor | None) -> Tensor:
+    most = clip_norm / shards.total((parameter, norm.square()) for parameter, norm in norms).sqrt()
     return most.clamp(max=1.0 if scale is None else scale.to(most.device))
 
 
@@ -41,7 +58,7 @@ def is_queued(tensor: Tensor) -> bool:
     return tensor.is_cuda
 
 
-class Doubt:
+class QueuedStep:
     """A step that the host has counted, though the device skips it if `found_inf` turns out not to be zero."""
 
     def __init__(self, found_inf: Tensor, take_back: Callable[[], None]) -> None:

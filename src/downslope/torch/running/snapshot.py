@@ -82,7 +82,8 @@ def _same_items(look: _Look, kind: int, container: int, facts: Pointer[int]) -> 
     for index in range(size if same else 0):
         if kind == _DICT:
             cpython.dict_next(container, address(answers), address(answers + 1), address(answers + 2))
-            same &= _same(look, facts + (1 + 2 * index), answers[1]) & _same(look, facts + (2 + 2 * index), answers[2])
+            key, value, known = answers[1], answers[2], facts + (1 + 2 * index)
+            same &= _same(look, known, key) & _same(look, known + 1, value)
         else:
             same &= _same(look, facts + (1 + index), cpython.list_item(container, index))
     return same

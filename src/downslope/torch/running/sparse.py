@@ -27,7 +27,7 @@ class _Room(NamedTuple):
     gradient: Tensor
 
 
-class Rows:
+class SparseRows:
     """For one member of a batch."""
 
     def __init__(self, batch: Batch, position: int) -> None:
@@ -53,7 +53,8 @@ class Rows:
         if not self.is_one_call:
             self._run_in_torch(gradient, rates, scale, skip)
         elif skip is None or not skip.numpy():
-            self._run_compiled(gradient, rates[self._member.part.group], 1.0 if scale is None else float(scale.numpy()))
+            factor = 1.0 if scale is None else float(scale.numpy())
+            self._run_compiled(gradient, rates[self._member.part.group], factor)
 
     def _run_compiled(self, gradient: Tensor, rate: float, scale: float) -> None:
         """Coalescing alone takes torch longer than all of this. It is needed only to add in half precision."""

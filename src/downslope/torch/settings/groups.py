@@ -36,7 +36,7 @@ class Group:
     """A parameter group's settings as they are now, but for its rate."""
 
     def __init__(self, rule: Rule, options: Options, group: Mapping[str, Any]) -> None:
-        rule = rule_of(group, rule)
+        self._usual_rule, rule = rule, rule_of(group, rule)
         require_known_keys(rule, group)
         self._group, self._size, self._options = group, len(group), options
         watched = (*rule.settings(), "maximize", *UNSUPPORTED, "rule", "auxiliary")
@@ -50,10 +50,39 @@ class Group:
         self.auxiliary = frozenset(values.get("auxiliary", ()))  # positions among the parameters
         self._routines = Routines()
 
+    def like(self, group: Mapping[str, Any]) -> "Group":
+        """Return the settings of a group of the same optimizer."""
+        return Group(self._usual_rule, self._options, group)
+
     def is_current(self) -> bool:
-        if len(self._group) != self._size:
-            return False
-        return self._values.items() <= self._group.items() or self._read() == self._values
+        return len(self._group) == self._size and self._read() == self._values
+
+    def is_plainly_current(self) -> bool:
+        """A quicker test, which fails for a setting that is held as another type, such as a list."""
+        return self._has(self._values)
+
+    def _has(self, values: dict[str, Any]) -> bool:
+        return len(self._group) == self._size and values.items() <= self._group.items()
+
+    def new_momentum(self) -> float | None:
+        """Return the group's momentum, if it is all that has changed."""
+        betas = self._group.get("betas") if "betas" in self._values else None
+        momentum = betas[0] if betas else self._group.get("momentum")
+        if not (isinstance(momentum, float) and 0 < momentum < 1):
+            return None
+        return momentum if self._has(self._values_with(momentum)) else None
+
+    def accept(self, momentum: float) -> None:
+        """Count a momentum as current, which `rule` and the routines still do not have."""
+        self._values = self._values_with(momentum)
+
+    def with_momentum(self, momentum: float) -> "Group":
+        return self.like(self._values_with(momentum))
+
+    def _values_with(self, momentum: float) -> dict[str, Any]:
+        if "betas" in self._values:
+            return self._values | {"betas": (momentum, *self._values["betas"][1:])}
+        return self._values | {"momentum": momentum}
 
     def _read(self) -> dict[str, Any]:
         return {name: plain(self._group.get(name)) for name in self._names}

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from downslope.arrays.minimize.objective import Objective, Reading
+from downslope.arrays.minimize.objective import Evaluation, Objective
 from downslope.arrays.minimize.quasi_newton.caution import Caution
 from downslope.arrays.minimize.quasi_newton.curvature import Curvature, rows_for
 from downslope.arrays.minimize.quasi_newton.flat import Flat, rows_of
-from downslope.arrays.minimize.quasi_newton.line_search import OBSTACLES, Line
+from downslope.arrays.minimize.quasi_newton.line_search import OBSTACLES, SearchLine
 from downslope.arrays.minimize.quasi_newton.space import Box, Point
 from downslope.arrays.minimize.quasi_newton.step import Walk, advance, begin
 from downslope.arrays.minimize.result import Ending
@@ -28,7 +28,7 @@ def descend(objective: Objective, tol: float, trail: Trail) -> Ending:
     with np.errstate(all="ignore"):  # trial points may overflow, in the user's function too
         descent = _Descent(objective)
         cause = descent.take_steps(tol, trail)
-    return Ending(descent.reading(), cause, "L-BFGS")
+    return Ending(descent.evaluation(), cause, "L-BFGS")
 
 
 class _Descent:
@@ -51,7 +51,7 @@ class _Descent:
         self._x, self._gradient, vectors[2] = vectors[0], vectors[1], 1
         x, gradient, scales, *spare = rows_of(vectors)
         new = spare.pop
-        walk.line = Line(Point(x, gradient), new(), new(), Point(new(), new()), Point(new(), new()))
+        walk.line = SearchLine(Point(x, gradient), new(), new(), Point(new(), new()), Point(new(), new()))
         walk.curvature = Curvature(rows, *rows_of(pairs), address_of(alphas), new(), new(), scales)
         walk.caution = Caution(not self._objective.with_value, new())
         walk.space.limits, walk.change = Box(False, new(), new()), new()
@@ -77,10 +77,10 @@ class _Descent:
                 return "no bottom"
         return None if here.norm <= tol else "unfinished"
 
-    def reading(self) -> Reading:
+    def evaluation(self) -> Evaluation:
         gradient = rebuild(self._objective.start, iter(self._flat.views(self._gradient.copy())))
         value = self._here.value if self._objective.with_value else None
-        return Reading(self._flat.tree(self._parts), value, gradient, self._here.norm)
+        return Evaluation(self._flat.tree(self._parts), value, gradient, self._here.norm)
 
     def _is_noisy(self) -> bool:
         """Whether the function answers differently at one point, by more than a parallel sum's rounding would."""

@@ -31,7 +31,7 @@ _VALUE_NOISE = 1e-6
 
 
 @struct
-class Line(ctypes.Structure):
+class SearchLine(ctypes.Structure):
     """It bends where it meets a limit."""
 
     origin: Point
@@ -43,7 +43,7 @@ class Line(ctypes.Structure):
 
 
 @compiled
-def search(line: Line, space: Space, caution: Caution) -> bool:
+def search(line: SearchLine, space: Space, caution: Caution) -> bool:
     """Lengthen a step that is too short until one is too long, and close in. Return whether to go to the trial."""
     near, trial, size = line.origin, space.trial, space.size
     near.length, near.promise, near.slope, line.obstacle = 0.0, 0.0, 1.0, _NONE
@@ -71,7 +71,7 @@ def search(line: Line, space: Space, caution: Caution) -> bool:
 
 
 @compiled
-def _try(line: Line, space: Space, near: Point, length: float) -> bool:
+def _try(line: SearchLine, space: Space, near: Point, length: float) -> bool:
     """Move the trial along the line. Return whether that is a new point."""
     origin, trial, step, size = line.origin, space.trial, line.step, space.size
     place_trial(space, origin.x, length, line.direction)
@@ -100,7 +100,7 @@ def _obstacle(near: Point, trial: Point) -> int:
 
 
 @compiled
-def _surprises_halfway(line: Line, space: Space, near: Point) -> bool:
+def _surprises_halfway(line: SearchLine, space: Space, near: Point) -> bool:
     """Look halfway to the trial, and leave it there if the step's two ends do not foretell what is found."""
     far, trial = line.doubted, space.trial
     copy_point(far, trial, space.size)

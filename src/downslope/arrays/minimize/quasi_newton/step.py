@@ -11,7 +11,7 @@ from downslope.arrays.minimize.quasi_newton.caution import (
     to_steepest_step,
 )
 from downslope.arrays.minimize.quasi_newton.curvature import Curvature, learn, to_newton_step
-from downslope.arrays.minimize.quasi_newton.line_search import Line, search
+from downslope.arrays.minimize.quasi_newton.line_search import SearchLine, search
 from downslope.arrays.minimize.quasi_newton.space import (
     Space,
     Vector,
@@ -33,7 +33,7 @@ class Walk(ctypes.Structure):
     """The present point is the origin of the line."""
 
     space: Space
-    line: Line
+    line: SearchLine
     caution: Caution
     curvature: Curvature
     change: Vector  # of the gradient over a step
