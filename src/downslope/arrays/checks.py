@@ -37,7 +37,8 @@ def require_unchanged(name: str, array: np.ndarray, layout: dict[str, Any]) -> N
 
 def require_in_place(name: str, container: Any, key: Any, item: Any) -> None:
     """After `params["w"] = params["w"] * 2`, the optimizer would be updating an array that nobody uses."""
-    if key not in (container if isinstance(container, dict) else range(len(container))) or container[key] is not item:
+    keys = container if isinstance(container, dict) else range(len(container))
+    if key not in keys or container[key] is not item:
         raise ValueError(
             f"Parameter {name!r} was replaced or removed since the optimizer was made. Write into it instead, "
             "as in `w[...] = new`, or make a new optimizer."

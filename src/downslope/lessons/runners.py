@@ -76,7 +76,8 @@ def run(surface: Surface, rule: Rule) -> Runner:
     finite = np.isfinite(values)
     diverged = result.status == "diverged" or not finite.all()
     lowest = np.minimum.accumulate(values)
-    stuck = result.success or bool(lowest[len(lowest) * 2 // 3 - 1] - lowest[-1] < 1e-4 * (lowest[0] - lowest[-1]))
+    whole_fall, late_fall = lowest[0] - lowest[-1], lowest[len(lowest) * 2 // 3 - 1] - lowest[-1]
+    stuck = result.success or bool(late_fall < 1e-4 * whole_fall)
     return Runner(rule, result.path[finite], np.array(values)[finite], diverged, stuck).until(surface.goal)
 
 

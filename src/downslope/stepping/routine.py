@@ -33,8 +33,9 @@ class Routine(NamedTuple):
 
     def upgraded(self, saved: Mapping[str, Any]) -> dict[str, Any]:
         """Version 0.1 spread a single number over the weights' shape, if the rule called it a slot."""
-        numbers = [name for name in self.clock_names if name in self.rule.slots and name in saved]
-        return {**saved} | {name: float(saved[name].ravel()[0]) for name in numbers if np.ndim(saved[name])}
+        numbers = [name for name in self.clock_names if name in self.rule.slots]
+        spread = [name for name in numbers if np.ndim(saved.get(name, 0))]
+        return {**saved} | {name: float(saved[name].ravel()[0]) for name in spread}
 
     def mismatch(self, shape: Shape, saved: Mapping[str, Any], optional: tuple[str, ...] = ()) -> str | None:
         """Say why some saved slots and scalars are not those of such weights. `optional` ones may come or go."""

@@ -126,7 +126,7 @@ class _Watch:
         parts, index = self._objective.read(gradient), self._index
         part = parts[self._leaf]
         large = isinstance(part, np.ndarray) and part.size > index and abs(part.item(index)) > self._tol
-        if large and (self._range is None or self._range[0] < self._points[self._leaf].item(index) < self._range[1]):
+        if large and self._is_off_its_bounds():
             return False
         parts = [np.zeros(()) if part is None else np.asarray(part) for part in parts]
         parts = self._objective.projected(self._points, parts)
@@ -137,6 +137,10 @@ class _Watch:
             leaf = norms.index(max(norms))
             self._watch(leaf, int(abs(parts[leaf]).argmax()))
         return False
+
+    def _is_off_its_bounds(self) -> bool:
+        low, high = self._range or (-math.inf, math.inf)
+        return low < self._points[self._leaf].item(self._index) < high
 
     def _watch(self, leaf: int, index: int) -> None:
         self._leaf, self._index, point = leaf, index, self._points[leaf]

@@ -48,13 +48,16 @@ class _Descent:
         """Memory that is never written, such as that of limits on a large point, costs nothing."""
         rows = rows_for(size)
         vectors, pairs, alphas = self._memory = np.zeros((15, size)), np.empty((2, rows, size)), np.empty(rows)
-        self._x, self._gradient, vectors[2] = vectors[0], vectors[1], 1
-        x, gradient, scales, *spare = rows_of(vectors)
+        self._x, self._gradient, scales = vectors[:3]
+        scales[:] = 1
+        x_at, gradient_at, scales_at, *spare = rows_of(vectors)
         new = spare.pop
-        walk.line = SearchLine(Point(x, gradient), new(), new(), Point(new(), new()), Point(new(), new()))
-        walk.curvature = Curvature(rows, *rows_of(pairs), address_of(alphas), new(), new(), scales)
-        walk.caution = Caution(not self._objective.with_value, new())
-        walk.space.limits, walk.change = Box(False, new(), new()), new()
+        short, doubted = Point(new(), new()), Point(new(), new())
+        walk.line = SearchLine(Point(x_at, gradient_at), direction=new(), step=new(), short=short, doubted=doubted)
+        s, y = rows_of(pairs)
+        walk.curvature = Curvature(rows, s, y, address_of(alphas), s_squares=new(), y_squares=new(), scales=scales_at)
+        walk.caution = Caution(is_blind=not self._objective.with_value, recent_moves=new())
+        walk.space.limits, walk.change = Box(low=new(), high=new()), new()
 
     def take_steps(self, tol: float, trail: Trail) -> str | None:
         """Return the cause of ending, or None if the gradient is small."""
