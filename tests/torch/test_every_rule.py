@@ -38,6 +38,7 @@ class EveryOperation(Rule):
             + np.sign(np.positive(g))
             + 2 / (1 + abs(w) ** 1.3)
             + 0.5**g
+            + np.arctan2(g, 1 + abs(w))
             + np.maximum(0.1, g)
             + np.minimum(w, g)
             + (g <= w)

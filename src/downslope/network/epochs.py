@@ -12,7 +12,8 @@ import numpy as np
 from downslope.kernels.products.rows import scrambled
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.pointers import Pointer, address, address_of, struct
-from downslope.kernels.updates.job import Update, update
+from downslope.kernels.updates.job import Update
+from downslope.kernels.updates.rounds import update
 from downslope.network.crew import Crew
 from downslope.network.data.checks import Data, checked_indices
 from downslope.network.passes.propagation import Propagation, run_slice

@@ -59,7 +59,7 @@ class SOAP(MatrixRule):
             return _Identity(), _Identity(), slice(None)
         beta = self.betas[1] if self.shampoo_beta is None else self.shampoo_beta
         covariance = beta * getattr(state, side) + (1 - beta) * (g @ g.T)
-        basis = getattr(state, f"{side}_basis")
+        basis = np.broadcast_to(getattr(state, f"{side}_basis"), covariance.shape)  # at first zero
         stretched = covariance @ basis
         order = np.argsort(-np.sum(basis * stretched, axis=0))
         following = np.where(t == 1, np.linalg.eigh(-covariance).eigenvectors, np.linalg.qr(stretched[:, order]).Q)

@@ -196,6 +196,12 @@ def copy_bytes(b: ir.IRBuilder, target: Any, source: Any, size: Any) -> None:
     vector_ir.call(b, "llvm.memcpy.p0.p0.i64", ir.VoidType(), *pointers, size, ir.IntType(1)(0))
 
 
+@returning(types.void)
+def fetch_line(b: ir.IRBuilder, where: Any) -> None:
+    """Start bringing the cache line at an address closer."""
+    vector_ir.prefetch(b, b.inttoptr(where, vector_ir.INT.as_pointer()))
+
+
 # call(function_address, *arguments) runs compiled code that was not known when the caller was compiled.
 call = returning(types.void)(vector_ir.call_address)
 

@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from downslope.kernels.updates.code.rule_code import RuleCode
 from downslope.kernels.updates.job import COST_PER_THREAD, TOGETHER
-from downslope.kernels.updates.rule_code import RuleCode
 
 _MEETING = 8_000  # what threads lose in meeting after a stage
 _FETCHING = 2.5  # and for each element that must come from another core's cache

@@ -7,10 +7,7 @@ import ctypes
 from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
-from downslope.kernels.runtime import vector_ir
 from downslope.kernels.runtime.compiling import compiled, entry_point, machine_code
 from downslope.kernels.runtime.pointers import (
     Pointer,
@@ -19,12 +16,13 @@ from downslope.kernels.runtime.pointers import (
     address_of,
     call,
     copy_bytes,
-    primitive,
-    returning,
+    fetch_line,
+    like_at,
     struct,
 )
-from downslope.kernels.runtime.vector_ir import LINE, Value
-from downslope.kernels.updates.job import GRADIENT, Update, update
+from downslope.kernels.runtime.vector_ir import LINE
+from downslope.kernels.updates.job import GRADIENT, Update
+from downslope.kernels.updates.rounds import update
 from downslope.kernels.updates.updater import Updater
 
 _AHEAD = 8  # rows that are asked of memory before they are needed
@@ -97,7 +95,7 @@ def _update_rows(rows: _Rows, numbers: Pointer[int], values: Pointer[Real], give
     copy_bytes(rows.constants.copy, rows.constants.address, rows.constants.row_bytes)
     for start in range(0, max(count, 1), rows.room):
         stop = min(start + rows.room, count)
-        _add_gradients(rows, values, _like(values, job.entries[0].arrays[GRADIENT]), start, stop)
+        _add_gradients(rows, values, like_at(values, job.entries[0].arrays[GRADIENT]), start, stop)
         _move(rows, start, stop, count, False)
         copy_bytes(rows.clock.copy, rows.clock.address, rows.clock.row_bytes)
         call(rows.update, job)  # spare rows are updated too, and never copied back
@@ -152,15 +150,5 @@ def _move(rows: _Rows, start: int, stop: int, count: int, back: bool) -> None:
                 continue
             coming = table.address + rows.numbers[rows.firsts[min(place + _AHEAD, count - 1)]] * size
             for offset in range(0, min(size, 8 * LINE), LINE):
-                _prefetch(coming + offset)
+                fetch_line(coming + offset)
             copy_bytes(copy, row, size)
-
-
-@primitive(lambda pointer, _: pointer)
-def _like(b: ir.IRBuilder, pointer: Value, where: Value) -> Value:
-    return b.inttoptr(where, pointer.type)
-
-
-@returning(types.void)
-def _prefetch(b: ir.IRBuilder, where: Value) -> None:
-    vector_ir.prefetch(b, b.inttoptr(where, ir.IntType(8).as_pointer()))

@@ -9,10 +9,11 @@ from downslope.formula.tracing import Formula, RuleError
 from downslope.kernels.runtime.compiling import entry_point, machine_code
 from downslope.kernels.runtime.pointers import ALIGNMENT, address_of, aligned_zeros
 from downslope.kernels.runtime.threads import Team, team_for
-from downslope.kernels.updates import job as compiled
-from downslope.kernels.updates.job import COST_PER_THREAD, NORM_BLOCK, SLOTS, TOGETHER, Entry, Update
-from downslope.kernels.updates.memory import NUMBER_BYTES, precision_of
-from downslope.kernels.updates.rule_code import RuleCode, measuring_code, rule_code
+from downslope.kernels.updates.code.memory import NUMBER_BYTES, precision_of
+from downslope.kernels.updates.code.rule_code import RuleCode, measuring_code, rule_code
+from downslope.kernels.updates.job import COST_PER_THREAD, SLOTS, TOGETHER, Entry, Update, borrowed_shares
+from downslope.kernels.updates.norms import NORM_BLOCK, measure_share
+from downslope.kernels.updates.rounds import own_share, stage_share, update
 from downslope.kernels.updates.sharing import best_sharing
 from downslope.kernels.updates.stages import ARRAYS, CONSTANTS, FRAME_NUMBERS, OWN
 
@@ -80,7 +81,7 @@ class Updater:
         groups = 1 + max(part.group for part in parts)
         self._norms, self._sums = np.zeros(job.blocks), np.zeros(groups)
         job.norms, job.sums = address_of(self._norms), address_of(self._sums)
-        job.measure_share, job.own_share = machine_code(compiled.measure_share), machine_code(compiled.own_share)
+        job.measure_share, job.own_share = machine_code(measure_share), machine_code(own_share)
         self.use_rates(np.zeros(groups))
         self.useful_threads = max(1, job.cost // COST_PER_THREAD)
         self.use_team(team_for(threads, self.useful_threads))
@@ -141,7 +142,7 @@ class Updater:
             self._entries[index].share = share
             if share == TOGETHER:
                 common_scratch = max(common_scratch, wholes[index].memory.scratch)
-                job.stage_share = machine_code(compiled.stage_share)
+                job.stage_share = machine_code(stage_share)
             else:
                 own_scratch = max(own_scratch, wholes[index].memory.scratch)
         job.spare_offset = _aligned((FRAME_NUMBERS + job.bases) * NUMBER_BYTES)
@@ -157,7 +158,7 @@ class Updater:
         `parallel_for` is the address of a C function `(begin, end, grain, function, context)` that covers the
         range with calls of `function(begin, end, context)`.
         """
-        self.job.parallel_for, self.job.borrowed_shares = parallel_for, machine_code(compiled.borrowed_shares)
+        self.job.parallel_for, self.job.borrowed_shares = parallel_for, machine_code(borrowed_shares)
         self.use_team(Team(shares=min(threads, self.useful_threads)))
 
     def use_rates(self, rates: np.ndarray) -> None:
@@ -168,7 +169,7 @@ class Updater:
 
     def run(self) -> None:
         """Make one update."""
-        entry_point(compiled.update)(address_of(self.job))
+        entry_point(update)(address_of(self.job))
 
 
 def _aligned(size: int) -> int:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from downslope.formula.symbols import ANY_SHAPE, REDUCTIONS, Node, Shape
 from downslope.kernels.runtime.vector_ir import SPLITMIX_ROUNDS, SPLITMIX_STEP
-from downslope.kernels.updates.elements import UNIFORM_PARTS, UNIFORM_SHIFTS
+from downslope.kernels.updates.code.elements import UNIFORM_PARTS, UNIFORM_SHIFTS
 from downslope.torch.private import foreach
 from downslope.torch.state import precision_of
 

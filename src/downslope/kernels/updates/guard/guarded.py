@@ -16,7 +16,9 @@ from downslope.kernels.runtime.pointers import Pointer, address, address_of, cop
 from downslope.kernels.updates.guard.proofs import Proof, Prover, carry, holds, keeps_weights, take_survey
 from downslope.kernels.updates.guard.ranges import can_bound, is_finite
 from downslope.kernels.updates.guard.spans import EVERYTHING, SLOTS_ONLY, WEIGHTS_ONLY, Spans, SpanTable, copy, survey
-from downslope.kernels.updates.job import Update, commit, measure, prepare
+from downslope.kernels.updates.job import Update
+from downslope.kernels.updates.norms import measure
+from downslope.kernels.updates.rounds import commit, prepare
 from downslope.kernels.updates.updater import Part, Updater
 
 DONE, BAD_GRADIENT, OVERFLOW = range(3)

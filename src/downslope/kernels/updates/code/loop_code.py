@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from downslope.kernels.runtime import host, private, vector_ir
 from downslope.kernels.runtime.vector_ir import DOUBLE, INT, OPERATIONS, Value, constant, convert, loop, splat
-from downslope.kernels.updates import elements
+from downslope.kernels.updates.code import elements
 
 POSITION = "position"  # the kind of an operand that has no memory: each element is its own offset
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from downslope.formula.lowering import Loop, Program
 from downslope.formula.symbols import GENERATORS, REDUCTIONS, TRANSCENDENTAL, Shape
-from downslope.kernels.updates.loop_code import POSITION, Access, Body, Step, Write
-from downslope.kernels.updates.memory import NUMBER, NUMBER_BYTES, Memory, View, precision_of, strides_of
+from downslope.kernels.updates.code.loop_code import POSITION, Access, Body, Step, Write
+from downslope.kernels.updates.code.memory import NUMBER, NUMBER_BYTES, Memory, View, precision_of, strides_of
 from downslope.kernels.updates.stages import FIRST_SCALE, FRAME, SECOND_SCALE
 
 _GRAIN = 32  # threads part on a cache line

@@ -9,14 +9,14 @@ import numpy as np
 
 from downslope.formula import lowering
 from downslope.formula.tracing import Formula
-from downslope.kernels.products import decompositions, sorting, whole
+from downslope.kernels.products import eigh, qr, sorting, whole
 from downslope.kernels.products.whole import Matrix
 from downslope.kernels.runtime.compiling import machine_code
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import Place, address_of
-from downslope.kernels.updates.loop_code import Step, loop_code
-from downslope.kernels.updates.loops import Output, Pass, Work, one_pass, passes_of
-from downslope.kernels.updates.memory import NUMBER, NUMBER_BYTES, Memory, View, precision_of
+from downslope.kernels.updates.code.loop_code import Step, loop_code
+from downslope.kernels.updates.code.loops import Output, Pass, Work, one_pass, passes_of
+from downslope.kernels.updates.code.memory import NUMBER, NUMBER_BYTES, Memory, View, precision_of
 from downslope.kernels.updates.stages import ARRAYS, FIRST_SCALE, FRAME, SCRATCH, Round, Stage, Test
 
 # Costs are in units of one element's elementwise update.
@@ -111,17 +111,18 @@ class RuleCode:
 
     def _qr(self, out: Matrix, matrix: Matrix) -> list[Stage]:
         lanes = lane_count(self._precision)
-        job = self._held(decompositions.QRJob(out, matrix, self._room(decompositions.qr_room(out, lanes))))
+        self.spare = whole.SPARE_BYTES
+        job = self._held(qr.QRJob(out, matrix, *map(self._room, qr.room_for(out, lanes))))
         cost = 2 * out.rows * out.columns**2 // _TERMS_PER_UNIT
         return [
-            Stage(self._code(decompositions.reflect), job, 1, 1, False, cost),
-            Stage(self._code(decompositions.expand), job, out.columns, lanes, False, cost),
+            Stage(self._code(qr.reflect), job, 1, 1, False, cost),
+            Stage(self._code(qr.expand), job, out.columns, lanes, False, cost),
         ]
 
     def _eigh(self, out: Matrix, matrix: Matrix) -> Stage:
-        room = self._room(decompositions.eigh_room(out.rows))
-        job = self._held(decompositions.eigh_of(out, matrix, room, self._precision))
-        return Stage(self._code(decompositions.eigh), job, 1, 1, False, 8 * out.rows**3 // _TERMS_PER_UNIT)
+        room = self._room(eigh.room_for(out.rows))
+        job = self._held(eigh.job_for(out, matrix, room, self._precision))
+        return Stage(self._code(eigh.decompose), job, 1, 1, False, 8 * out.rows**3 // _TERMS_PER_UNIT)
 
     def _code(self, function: Any) -> int:
         return machine_code(function, self._precision)

@@ -1,0 +1,1 @@
+"""From a formula's stages to machine code, and the memory that it works in."""
