@@ -270,3 +270,12 @@ def test_verbose_prints_each_epoch_and_the_plot_shows_the_curves(blobs, capsys):
     assert f"Iteration 4, loss = {model.loss_:.8f}" in capsys.readouterr().out
     lines = {line.get_label(): list(line.get_ydata()) for line in model.plot_curves(Figure().subplots()).lines}
     assert (lines["training"], lines["validation"]) == (model.loss_curve_, model.validation_loss_curve_)
+
+
+@pytest.mark.parametrize("labels", [["a"], ["a", "b"], ["a", "b", "c"], np.eye(3, dtype=int)], ids=len)
+def test_a_plain_network_predicts_its_likeliest_labels(blobs, labels):
+    X, y = blobs[0], np.array(labels)[blobs[1] % len(labels)]
+    model = MLPClassifier(n_networks=1, preprocessing="none", max_iter=3, random_state=0).fit(X, y)
+    probabilities = model.predict_proba(X)
+    expected = probabilities > 0.5 if y.ndim == 2 else model.classes_[probabilities.argmax(axis=1)]
+    np.testing.assert_array_equal(model.predict(X), expected)

@@ -67,3 +67,33 @@ def test_a_row_alone_is_predicted_as_among_many():
     X["shop"] = np.resize([" North", "South", None, "007"], N)
     model = fit(X, Z)
     np.testing.assert_allclose([model.predict(X[i : i + 1])[0] for i in range(12)], model.predict(X[:12]), atol=1e-5)
+
+
+def test_a_column_that_was_coded_anew_is_pointed_out():
+    X = pd.DataFrame({"shop": rng.choice(["north", "south"], N), "z": Z})
+    model = fit(X, Z)
+    model.predict(X.replace("north", "east"))
+    with pytest.warns(TableWarning, match="'shop' has .* none of the levels that training saw"):
+        model.predict(X.assign(shop=pd.factorize(X["shop"])[0]))
+
+
+def test_a_stand_in_among_the_targets_is_pointed_out():
+    with pytest.warns(TableWarning, match="y holds -99 again"):
+        fit(Z[:, None], np.where(np.arange(N) % 10, Z, -99))
+
+
+def test_a_missing_duration_is_no_target():
+    with pytest.raises(ValueError, match="NaT: 1 rows"):
+        fit(Z[:, None], pd.to_timedelta([None, *range(N - 1)], "h"))
+
+
+def test_masked_values_are_missing():
+    masked = np.ma.masked_greater(Z[:, None], 1)
+    model = fit(masked, Z)
+    np.testing.assert_array_equal(model.predict(masked), fit(masked.filled(np.nan), Z).predict(masked.filled(np.nan)))
+
+
+def test_a_column_that_fills_later_in_a_stream_goes_by_name_in_any_case():
+    with pytest.warns(TableWarning, match="Left out as empty"):
+        model = MLPRegressor().partial_fit(pd.DataFrame({"z": Z, "late": np.nan}), Z)
+    assert model.partial_fit(pd.DataFrame({"LATE": Z, "Z": Z}), Z).schema_.names == ["z", "late"]

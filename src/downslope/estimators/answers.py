@@ -122,4 +122,5 @@ def _class_numbers(truth: pd.DataFrame, classes: np.ndarray) -> np.ndarray:
         return pd.Index(classes.astype(np.float64)).get_indexer(_numbers(truth))
     codes, cells = pd.factorize(truth.iloc[:, 0])
     places = {key(label): place for key in (name_key, str) for place, label in enumerate(classes)}
-    return np.array([*(places.get(str(cell), places.get(name_key(cell), -1)) for cell in cells), -1])[codes]
+    numbers = [places.get(str(cell), places.get(name_key(cell), -1)) for cell in cells]
+    return np.array([*numbers, -1])[codes]

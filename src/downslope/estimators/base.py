@@ -20,6 +20,7 @@ from downslope.estimators.model import Model, Review
 from downslope.estimators.model_file import write_model
 from downslope.estimators.parameters import Parameters
 from downslope.estimators.review.reviewing import review
+from downslope.notes import warn
 from downslope.storage import StrPath
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.extents import Extents
@@ -64,7 +65,7 @@ class MLP(Fitted, Parameters):
         """Learn from a table. After Ctrl-C, an earlier model is kept, or else the networks trained so far.
 
         Args:
-            X: A data frame with numbers, text, dates and gaps; an array, with NaN for gaps; or a sparse matrix.
+            X: A data frame with numbers, text, dates and blanks; an array, which may hold NaN; or a sparse matrix.
             y: Each row's target.
             sample_weight: Each row's weight.
             groups: A label for each row. Rows with the same label are held out together, as duplicates are by default.
@@ -181,7 +182,10 @@ class MLP(Fitted, Parameters):
         return replace(without_trees(model), target=model.target.allowing(rows.y), extents=extents, review=Review())
 
     def _table(self, X: Any) -> Typed:
-        return self._model.columns.read(X, self)
+        model = self._model
+        table = model.columns.read(X, self)
+        warn(model.note_unknown_levels(table), stacklevel=3)
+        return table
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each row's prediction, in the labels or units of the training target."""

@@ -62,4 +62,6 @@ def _is_sound(X: Any) -> bool:
 def _checked(X: Any, estimator: object, **rules: Any) -> Any:
     from sklearn.utils import check_array  # slow to import, and a frame has no need of it
 
+    if isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "biuf":
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     return check_array(X, estimator=estimator, input_name="X", **rules)

@@ -11,18 +11,23 @@ from downslope.estimators.model import Model
 from downslope.tables import Schema, as_frame
 from downslope.tables.encoding.typed import Typed
 from downslope.tables.encoding.widening import widened
+from downslope.tables.names import match_names
 
 
 def with_filled(columns: Columns, X: Any) -> Columns:
     """Return the columns, and after them those that were left out as empty but have values in this frame."""
-    schema = columns.schema
-    if schema is None or "empty" not in schema.left_out.values() or not isinstance(X := as_frame(X), pd.DataFrame):
+    schema, X = columns.schema, as_frame(X)
+    if schema is None or "empty" not in schema.left_out.values() or not isinstance(X, pd.DataFrame):
         return columns
-    empty = [name for name, flaw in schema.left_out.items() if flaw == "empty" and name in X]
-    later = Schema.learn(X[[name for name in schema.inputs if name in X]], keep_constant=True) if empty else schema
-    added = tuple(column for column in later.columns if column.name in empty and X[column.name].notna().any())
-    left_out = {name: flaw for name, flaw in schema.left_out.items() if name not in [c.name for c in added]}
-    return replace(columns, schema=replace(schema, columns=schema.columns + added, left_out=left_out))
+    places = match_names(schema.inputs, X.columns.tolist())
+    batch = X.iloc[:, list(places.values())].set_axis(list(places), axis=1)
+    filled = [name for name in batch if schema.left_out.get(name) == "empty" and batch[name].notna().any()]
+    if not filled:
+        return columns
+    later = Schema.learn(batch, keep_constant=True)
+    added = {column.name: column for column in later.columns if column.name in filled}
+    left_out = {name: flaw for name, flaw in schema.left_out.items() if name not in added}
+    return replace(columns, schema=replace(schema, columns=(*schema.columns, *added.values()), left_out=left_out))
 
 
 def grown(model: Model, columns: Columns, table: Typed) -> Model:

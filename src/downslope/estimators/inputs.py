@@ -38,6 +38,8 @@ def checked_values(y: Any) -> np.ndarray:
     y = _array(y)
     if y.ndim == 1 and len(y) and y.dtype.kind in "iuf" and np.isfinite(y).all():
         return y.astype(np.float64)  # scikit-learn's check takes longer than learning a small batch does
+    if y.dtype.kind in "mM" and np.isnat(y).any():  # as a number, it would be the least there is
+        raise ValueError(f"Input y contains NaT: {np.isnat(y).sum():,} rows have no value. Leave them out.")
     y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
     return column_or_1d(y, warn=True) if y.ndim == 2 and y.shape[1] == 1 else y
 

@@ -14,8 +14,10 @@ from downslope.estimators.inputs import checked_labels, checked_values
 from downslope.estimators.model import Model
 from downslope.estimators.model_file import read_model
 from downslope.estimators.parameters import SWITCH, either, instance, one_of
+from downslope.notes import warn
 from downslope.settings import Factor, require
 from downslope.storage import StrPath
+from downslope.tables.task.target_column import note_stand_ins
 from downslope.tables.task.targets import Classes, Target
 from downslope.tables.task.values import Amounts, Values, without_wild_values
 
@@ -81,6 +83,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
         if self.preprocessing == "none":
             return super()._learn_encoding(model, rows)
         assert isinstance(model.target, Values) and model.extents
+        warn(note_stand_ins(rows.y, model.columns.schema), stacklevel=4)
         model.target = model.target.following(rows.X, rows.y)
         super()._learn_encoding(model, rows)
         return model.encoder.hold_within(*model.target.trend.ranges(model.extents))

@@ -1,7 +1,7 @@
 """All that fitting learns, and the way from a table to the ensemble's outputs."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
@@ -13,14 +13,17 @@ from downslope.estimators.ensemble.member import Member
 from downslope.estimators.ensemble.shortcut import Shortcut, Voter, has_shortcut
 from downslope.estimators.ensemble.trees import Trees
 from downslope.estimators.review.intervals import Spread
+from downslope.notes import Note
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.extents import Extents
 from downslope.tables.encoding.typed import Typed
 from downslope.tables.task.targets import Classes, Target
 from downslope.tables.task.values import Values
 from downslope.tables.threads import map_on_threads
+from downslope.tables.wording import listed
 
 _CHUNK_VALUES, _SHORTCUT_ROWS = 2**18, 4096
+_MANY_ROWS = 20
 _FOLDS_PER_SHARE = 1.15
 
 
@@ -76,7 +79,8 @@ class Model:
         folds = self.folds()
         if self.trees is None:
             return [[*fold] for fold in folds]
-        share = folds[0][0].weight / (self.trees.weight + sum(member.weight for member in folds[0]))
+        weights = [member.weight for member in folds[0]]
+        share = weights[0] / (self.trees.weight + sum(weights))
         needed = math.ceil(_FOLDS_PER_SHARE * len(folds) * share)
         return [[*fold, self.trees] for fold in folds[: max(needed, len(folds) - 2, 2)]]
 
@@ -88,6 +92,20 @@ class Model:
             f"This model held out too few rows to give {what}, or has since been through partial_fit. "
             "It needs refitting with early_stopping=True on more rows, or with X_val and y_val."
         )
+
+    def note_unknown_levels(self, table: Typed) -> Iterator[Note]:
+        """Point out a column of a few levels that has none of them in many rows, as when it has been coded anew."""
+        schema = self.columns.schema
+        if schema is None or table.shape[0] < _MANY_ROWS:
+            return
+        for j, category in self.encoder.categories.items():
+            if category.averages.size:
+                continue
+            names, known = table.columns[j].names, [level for level in category.levels if level is not None]
+            if names and known and set(known).isdisjoint(names):
+                name = schema.columns[j].name
+                text = f"The column {name!r} has {listed(names, 3)}, and none of the levels that training saw"
+                yield Note("levels", f"{text}: {listed(known, 3)}. Each counts as the average level.", (name,))
 
     def decisions(self, table: Typed, workers: int) -> np.ndarray:
         """Return labels, or values in the target's units."""
@@ -165,7 +183,8 @@ class Model:
             for voter in _voters([fold]):
                 total += voter.weight * by_voter[voter]
         predictions = self.target.predictions(blended.reshape(-1, blended.shape[-1]))
-        return predictions.reshape(len(folds), -1, predictions.shape[-1]).sum(axis=0) / len(folds)
+        by_fold = predictions.reshape(len(folds), -1, predictions.shape[-1])
+        return by_fold.sum(axis=0) / len(folds)
 
 
 def _voters(folds: list[list[Voter]]) -> list[Voter]:

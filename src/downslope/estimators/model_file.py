@@ -29,7 +29,8 @@ from downslope.tables.task.values import Amounts, Values
 _FORMAT = ("model", 2)
 _CURVES = ("loss", "validation_loss", "validation_score")
 # The only classes that a file can name.
-_KNOWN = {kind.__name__: kind for kind in (*RULES.values(), *(getattr(schedules, n) for n in schedules.__all__))}
+_SCHEDULES = [getattr(schedules, name) for name in schedules.__all__]
+_KNOWN = {kind.__name__: kind for kind in (*RULES.values(), *_SCHEDULES)}
 
 
 def write_model(path: StrPath, model: Model, arguments: dict[str, Any]) -> None:
@@ -62,7 +63,7 @@ def read_model(path: StrPath) -> tuple[Model, dict[str, Any]]:
         columns = Columns(content["columns"], content["schema"] and Schema.from_dict(content["schema"]))
         members = [_member_from_dict(member) for member in content["members"]]
         encoder, target = Encoder.from_dict(content["encoder"]), _target_from_dict(content["target"])
-        extents = content["extents"] and Extents(**content["extents"] | {"levels": dict(content["extents"]["levels"])})
+        extents = content["extents"] and _extents_from_dict(content["extents"])
         review = _review_from_dict(content["review"])
         trees, name = content.get("trees") and _trees_from_dict(content["trees"]), content["target_name"]
         model = Model(columns, encoder, target, content["seed"], extents, name, members, review, trees)
@@ -87,15 +88,15 @@ def _check_agreement(model: Model) -> None:
     schema, width = model.columns.schema, model.encoder.width
     if schema and len(schema.inputs) != model.columns.count:
         raise ValueError("its columns are miscounted")
-    if not model.encoder.reads([column.kind for column in schema.columns] if schema else model.columns.count):
+    kinds = [column.kind for column in schema.columns] if schema else []
+    if not model.encoder.reads(kinds or model.columns.count):
         raise ValueError("its encoder does not fit its columns")
-    kinds = [column.kind for column in schema.columns] if schema else ["number"] * model.columns.count
+    kinds = kinds or ["number"] * model.columns.count
     if model.extents and len(model.extents.low) != len(kinds):
         raise ValueError("its record of the training rows does not fit its columns")
-    if any(
-        kinds[line.column] == "category" or line.output >= model.target.outputs for line in model.target.trend.lines
-    ):
-        raise ValueError("its trend does not fit its columns")
+    for line in model.target.trend.lines:
+        if kinds[line.column] == "category" or line.output >= model.target.outputs:
+            raise ValueError("its trend does not fit its columns")
     if model.review.importances is not None and model.review.importances.shape != (model.columns.count,):
         raise ValueError("its importances do not fit its columns")
     if not (model.members and (model.trees or any(member.weight for member in model.members))):
@@ -125,6 +126,10 @@ def _member_from_dict(content: dict[str, Any]) -> Member:
     require(NonNegative, weight=member.weight)
     require(Whole, fold=member.fold, epochs=member.epochs)
     return member
+
+
+def _extents_from_dict(content: dict[str, Any]) -> Extents:
+    return Extents(content["low"], content["high"], content["gaps"], dict(content["levels"]))
 
 
 def _trees_to_dict(trees: Trees) -> dict[str, Any]:

@@ -123,7 +123,8 @@ def copies(table: Typed) -> np.ndarray:
     Where the same few inputs come again and again, new rows will repeat them too, so each row counts as its own.
     """
     numbers = related_rows(table.comparable())
-    return numbers if numbers.max() >= max(FEWEST_TO_HOLD_OUT, len(numbers) / 6) else np.arange(len(numbers))
+    are_many = numbers.max() >= max(FEWEST_TO_HOLD_OUT, len(numbers) / 6)
+    return numbers if are_many else np.arange(len(numbers))
 
 
 def without_weightless(rows: Rows) -> Rows:

@@ -29,9 +29,8 @@ def scorer_for(scoring: Any, target: Target) -> Scorer | None:
             y = rows.y.astype(int) if target.multilabel else target.classes[rows.y]
             value = scorer(_Classifier(network, target), rows.X, y, **weights)
         else:
-            value = scorer(
-                _Regressor(network, target, rows.effects), rows.X, target.decode(rows.y, rows.effects), **weights
-            )
+            y = target.decode(rows.y, rows.effects)
+            value = scorer(_Regressor(network, target, rows.effects), rows.X, y, **weights)
         if np.isnan(value):
             raise ValueError(
                 f"scoring={scoring!r} is undefined on the {len(rows.y)} validation rows. "

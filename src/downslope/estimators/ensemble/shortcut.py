@@ -17,9 +17,10 @@ Voter = Member | Trees
 
 def has_shortcut(encoder: Encoder) -> bool:
     """Whether most inputs are ramps and levels. Otherwise, ordinary products are quicker."""
-    return encoder.dense is not None and encoder.width > 2 * (
-        len(encoder.dense.center) + len(encoder.dense.gap_columns)
-    )
+    if encoder.dense is None:
+        return False
+    plain_inputs = len(encoder.dense.center) + len(encoder.dense.gap_columns)
+    return encoder.width > 2 * plain_inputs
 
 
 class Shortcut:
@@ -37,7 +38,8 @@ class Shortcut:
         self._stack = Stack(parts, counts, self._numbers.ramp_starts, self._numbers.ramp_slopes / RAMP_HEIGHT)
         level_counts = np.array([len(category.shares) + 1 for category in encoder.categories.values()], np.int32)
         self._level_counts = level_counts[:, None]
-        self._first_levels = (len(parts[0].table) - level_counts.sum() + level_counts.cumsum() - level_counts)[:, None]
+        before_levels = len(parts[0].table) - level_counts.sum()  # the levels' rows end the table
+        self._first_levels = (before_levels + level_counts.cumsum() - level_counts)[:, None]
 
     def stands_for(self, voters: Sequence[Voter]) -> bool:
         """Whether these are its voters, and no one has since written to the weights that it copied."""
@@ -51,9 +53,8 @@ class Shortcut:
         z, gaps = numbers.standardised(encoder.values(table, encoder.averages(places)), order="F")
         plain = np.concatenate([numbers.bounded(z).T, gaps.T[numbers.gap_columns]])
         levels = np.array(list(places.values()), np.int32).reshape(len(places), len(z))
-        return self._stack.logits(
-            plain, z.T[self._ramped], self._first_levels + np.minimum(levels, self._level_counts - 1)
-        )
+        level_rows = self._first_levels + np.minimum(levels, self._level_counts - 1)
+        return self._stack.logits(plain, z.T[self._ramped], level_rows)
 
     def _part(self, voter: Voter) -> Part:
         network, numbers = voter.network, self._numbers

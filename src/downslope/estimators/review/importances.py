@@ -33,7 +33,7 @@ def importances(model: Model, sittings: list[Sitting], workers: int) -> np.ndarr
     columns = _candidates(model, sittings[0])
     wanted = np.clip(_ROWS_IN_ALL // len(columns), _FEWEST_ROWS, _MOST_ROWS) // len(sittings)
     random = np.random.default_rng(model.seed)
-    samples = [s._replace(rows=s.rows.take(random.permutation(len(s.rows.y))[:wanted])) for s in sittings]
+    samples = [Sitting(folds, rows.take(random.permutation(len(rows.y))[:wanted])) for folds, rows in sittings]
     rises = np.sum(map_on_threads(partial(_rises, model, columns), samples, workers), axis=0).clip(min=0)
 
     schema, shares = model.columns.schema, np.zeros(model.columns.count)
@@ -52,11 +52,9 @@ def _rises(model: Model, columns: np.ndarray, sitting: Sitting) -> np.ndarray:
 
     def losses(trials: np.ndarray) -> np.ndarray:
         X = _swapped(rows.X, neighbours.X, origins == trials[:, None])
-        effects = (
-            None
-            if rows.effects is None
-            else _swapped(rows.effects, neighbours.effects, line_origins == trials[:, None])
-        )
+        effects = rows.effects
+        if effects is not None:
+            effects = _swapped(effects, neighbours.effects, line_origins == trials[:, None])
         estimates = Sitting(sitting.folds, Rows(X, rows.y, effects=effects)).estimates(model)
         by_row = target.losses(estimates, np.concatenate([rows.y] * len(trials)))
         return (by_row.reshape(len(trials), count) * weight).sum(axis=1)

@@ -41,7 +41,8 @@ def typed(frame: pd.DataFrame, log: Log, declared: Collection[Hashable] = ()) ->
             text.append(series)
     columns |= Typist(origin, log).type_columns(text)
     if missing := numbers_among(origin.missing):
-        columns |= {name: c.mask(c.isin(missing)) for name, c in columns.items() if kind_of(c) == "number"}
+        numbers = {name: series for name, series in columns.items() if kind_of(series) == "number"}
+        columns |= {name: series.mask(series.isin(missing)) for name, series in numbers.items()}
     result = pd.DataFrame(columns, copy=False)
     origin.attach(result)
     return result

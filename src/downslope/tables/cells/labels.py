@@ -73,7 +73,8 @@ def is_label(word: str, counts: Mapping[str, int], gap_words: Collection[str]) -
         return common and word.lower() == "none"
     # NA beside EU and APAC, or Na beside Cl and K.
     code = {"NA": "[A-Z]{2,5}", "Na": "[A-Z][a-z]?", "na": "[a-z]{2}"}.get(word)
-    if code and any(len(peer) == 2 for peer in peers) and all(re.fullmatch(code, peer) for peer in peers):
+    has_short_peer = any(len(peer) == 2 for peer in peers)
+    if code and has_short_peer and all(re.fullmatch(code, peer) for peer in peers):
         return True
     if word in gap_words:
         return common
@@ -87,7 +88,10 @@ def is_label(word: str, counts: Mapping[str, int], gap_words: Collection[str]) -
 def is_as_common(count: int, peers: Collection[int]) -> bool:
     """Whether what looks like a gap has so nearly the rows of a class that it is one. `peers` count the others."""
     total = count + sum(peers)
-    return 1 < len(peers) < 20 and max(5, 0.15 * total, 0.7 * sum(peers) / len(peers)) <= count <= 0.7 * total
+    if not 1 < len(peers) < 20:
+        return False
+    typical = sum(peers) / len(peers)
+    return max(5, 0.15 * total, 0.7 * typical) <= count <= 0.7 * total
 
 
 def usual_spellings(counts: Mapping[str, int], keep_case: bool) -> dict[str, str]:

@@ -61,9 +61,11 @@ class Numerals:
     def assume(self, agreed: str | None, separator: str | None) -> str | None:
         """Return an ambiguous column's decimal mark: that which other columns agree on, or else a firm custom's."""
         mark, likely = str(self.ambiguous)[-4], self.likely_mark()
-        usual = "." if separator == "," else likely or ("." if mark == "." and separator != ";" else None)
+        customary = "." if mark == "." and separator != ";" else None
+        chosen = agreed or ("." if separator == "," else likely or customary)
         # 987 beside 12.000 speaks against decimals, whatever the other columns say.
-        return None if (agreed or usual) == mark and likely not in (None, mark) else agreed or usual
+        contradicted = chosen == mark and likely not in (None, mark)
+        return None if contradicted else chosen
 
     def read(self, mark: str | None, percent: float = 0.01) -> np.ndarray:
         """Return the numbers, with NaN for every other cell. `percent` is what 1% is read as."""
@@ -116,7 +118,7 @@ def _parse_plain(cells: pa.Array) -> _Parsed | None:
         either = _third_place_follows(cells, mark) if marks else np.zeros(len(cells), bool)
         if either.any():
             either[either] = matches(cells.filter(either), _EITHER)
-        return _Parsed(values, either, {mark: marks - np.count_nonzero(either), _OTHER[mark]: 0})
+        return _Parsed(values, either, {mark: marks - int(either.sum()), _OTHER[mark]: 0})
     return None
 
 
@@ -126,7 +128,8 @@ def _parse_grouped(cells: pa.Array) -> _Parsed:
     for mark, other in _OTHER.items():
         rows = fits[mark] & ~(both & _contain(cells, other))
         values[rows] = _to_floats(pc.replace_substring(cells.filter(rows), other, ""), mark)
-    return _Parsed(values, matches(cells, _EITHER), {mark: (fits[mark] & ~both).sum() for mark in fits})
+    shows = {mark: (fits[mark] & ~both).sum() for mark in fits}
+    return _Parsed(values, matches(cells, _EITHER), shows)
 
 
 def _to_floats(cells: pa.Array, mark: str) -> np.ndarray:
@@ -165,4 +168,5 @@ def _common_word(cells: pa.Array) -> str | None:
     """Return the word after nearly every number. A few levels such as "2 rooms" are better left as labels."""
     sample = pc.utf8_normalize(cells[:1000].drop_null().unique(), "NFKC").to_pylist()
     units = Counter(match[1] for cell in sample if (match := _UNIT.fullmatch(cell)))
-    return next((unit for unit, count in units.most_common(1) if count >= max(10, 0.8 * len(sample))), None)
+    enough = max(10, 0.8 * len(sample))
+    return next((unit for unit, count in units.items() if count >= enough), None)

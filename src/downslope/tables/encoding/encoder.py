@@ -120,7 +120,8 @@ class Encoder:
         if y is None or len(y) < _FEWEST_TO_CROSS_FIT or not averaged:
             return self.averages(places)
         if groups is None:
-            units = records(table.comparable(), [j for j in range(table.shape[1]) if j not in averaged])
+            details = [j for j in range(table.shape[1]) if j not in averaged]
+            units = records(table.comparable(), details)
         else:
             units = pd.factorize(groups, use_na_sentinel=False)[0]
         return [c.training_averages(places[j], _targets(y, c.averages.shape[1]), units) for j, c in averaged.items()]
@@ -188,7 +189,9 @@ class Encoder:
         """Return whether it was fitted to an array of so many columns, or to a frame with these kinds of column."""
         if self.dense is None:
             scale = self._sparse_scale
-            return scale is not None and scale.shape == (columns,) and bool(((scale > 0) & (scale < np.inf)).all())
+            if scale is None or scale.shape != (columns,):
+                return False
+            return bool(np.isfinite(scale).all() and (scale > 0).all())
         if isinstance(columns, int):
             return not self.categories and not self.dates and len(self.dense.center) == columns
         categories = [j for j, kind in enumerate(columns) if kind == "category"]

@@ -71,7 +71,8 @@ class Numbers:
                 center[j], scale[j] = _center_and_scale(known)
                 varied[j] = known[0] < known[-1]
                 edges = _bin_edges(_standardise(known, center[j], scale[j]), bins)
-                ramps.append(np.array([np.full(len(edges) - 1, j), edges[:-1], RAMP_HEIGHT / np.diff(edges)]))
+                starts, slopes = edges[:-1], RAMP_HEIGHT / np.diff(edges)
+                ramps.append(np.array([np.full(len(starts), j), starts, slopes]))
         ramp_columns, starts, slopes = np.hstack(ramps)
         gap_columns = np.flatnonzero(gaps.any(axis=0))
         means = np.zeros(columns + len(starts) + len(gap_columns), np.float32)

@@ -175,7 +175,8 @@ def _checked_rows(data: bytes, dialect: _Dialect, width: int, skip: int, log: Lo
         lines, done = list(islice(behind, reader.line_num - done)), reader.line_num
         if len(lines) > 1 and not dialect.is_valid(lines):
             raise refusal(f"a quote in row {number} is never closed, so it swallows the next lines.", _NO_QUOTES)
-        if len(lines) > 1 and width > 2 and all(line.count(dialect.separator) == width - 1 for line in lines):
+        cell_counts = {line.count(dialect.separator) + 1 for line in lines} if len(lines) > 1 else set()
+        if width > 2 and cell_counts == {width}:
             log.note("quotes", f"A quoted cell in row {number} joins lines that look like rows.", fix=_NO_QUOTES)
         if len(row) > width and _is_comment(row):
             row = [dialect.separator.join(row)]

@@ -85,11 +85,13 @@ def _read_parquet(data: bytes) -> pd.DataFrame:
     check_width(file.metadata.num_columns)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
-    check_size(size := sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks))
+    size = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+    check_size(size)
     # A text that is stored once for many rows unpacks to more than the file admits.
     shared = list({c.path_in_schema for c in chunks if c.physical_type == "BYTE_ARRAY" and c.has_dictionary_page})
     for batch in ParquetFile(pa.BufferReader(data), read_dictionary=shared).iter_batches(columns=shared):
-        check_size(size := size + sum(map(_unpacked_size, batch.columns)))
+        size += sum(map(_unpacked_size, batch.columns))
+        check_size(size)
     frame = as_frame(file.read())
     named = [name for name in frame.index.names if name is not None and name not in frame]
     return frame.reset_index(named) if named else frame

@@ -68,4 +68,6 @@ def _subtotals(table: Selection, tail: Sample, naming: set[int]) -> np.ndarray:
         return rows[:0]
     columns = [amounts(table.trimmed(position, rows).combine_chunks()) for position in tail.values]
     adds_up, named = find_subtotals(np.array(columns), np.flatnonzero(called)), rows[called]
-    return named[list(map(tail.is_subtotal, table.cells(named), adds_up))] if adds_up.any() else rows[:0]
+    if not adds_up.any():
+        return rows[:0]
+    return named[list(map(tail.is_subtotal, table.cells(named), adds_up))]

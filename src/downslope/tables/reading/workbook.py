@@ -32,8 +32,9 @@ def read_sheet(data: bytes, corrections: Corrections, log: Log) -> Grid:
         outline.check(name)
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     names, wanted = book.sheet_names, _wanted_sheets(book, corrections.sheet)
-    for name in wanted if archive else ():
-        excel_outline(archive, names.index(name)).check(name)
+    if archive:
+        for name in wanted:
+            excel_outline(archive, names.index(name)).check(name)
 
     sheets = [book.get_sheet_by_name(name, load_merged_cells=not ods) for name in wanted]
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)

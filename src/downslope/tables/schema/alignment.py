@@ -29,8 +29,8 @@ def check_target_is_absent(
         return
     columns = [_numbers(series) for _, series in frame.iloc[:_SAMPLE_ROWS].items()]
     # A column before the absent one keeps its place, and one after it moves up.
-    kept, moved = (np.array(list(map(_misfit, columns, part))) for part in (spans[:-1], spans[1:]))
-    misfits = np.append(0, np.cumsum(kept - moved))
+    if_kept, if_moved = list(map(_misfit, columns, spans[:-1])), list(map(_misfit, columns, spans[1:]))
+    misfits = np.append(0, np.cumsum(np.subtract(if_kept, if_moved)))
     in_use = pd.RangeIndex(len(spans)).isin(used)
     before = np.cumsum(in_use)
     misfits_of_rivals = np.where(~in_use & (before != before[target]), misfits, np.inf)  # these would move one in use
@@ -43,7 +43,9 @@ def check_target_is_absent(
 
 
 def _numbers(series: pd.Series) -> np.ndarray:
-    return floats(series) if kind_of(series) == "number" else Numerals(text_cells(series.iloc[:_SAMPLE_ROWS])).read(".")
+    if kind_of(series) == "number":
+        return floats(series)
+    return Numerals(text_cells(series.iloc[:_SAMPLE_ROWS])).read(".")
 
 
 def _misfit(numbers: np.ndarray, ends: list[float]) -> float:

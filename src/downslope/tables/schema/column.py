@@ -47,6 +47,14 @@ class Column:
         if not sound:
             raise ValueError(f"The column {self.name!r} has an impossible format.")
 
+    def spelling(self) -> Spelling:
+        """Return how its cells were written in training."""
+        return Spelling(self.kind, self.convention, unit=self.unit, percent=self.percent)
+
+    def is_contradicted_by(self, spelling: Spelling) -> bool:
+        """Whether new cells show the other decimal mark."""
+        return {self.convention, spelling.convention} == set(MARKS) and not spelling.assumed
+
     def must_parse(self, series: pd.Series) -> bool:
         """Whether these cells have yet to be read as numbers or dates."""
         ready = ("date",) if self.kind == "date" else ("number", "boolean", "time")
@@ -101,7 +109,8 @@ class Column:
         levels, places = dict[str, int](), []
         for label, key in zip(labels, keys(labels, self.cased), strict=True):
             is_gap = label in gaps and key not in self.words and label not in exact
-            places.append(-1 if is_gap else levels.setdefault(label if label in exact else key, len(levels)))
+            level = label if label in exact else key
+            places.append(-1 if is_gap else levels.setdefault(level, len(levels)))
         return Labels(np.array([*places, -1], np.int32)[codes], list(levels))
 
 

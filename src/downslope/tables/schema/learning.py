@@ -36,7 +36,7 @@ def learn_column(name: Hashable, series: pd.Series, origin: Origin) -> tuple[Col
     elif kind == "number":
         values = floats(series)
         distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-        stand_ins = {*_find_stand_ins(distinct, counts), *numbers_among(origin.missing)}
+        stand_ins = {*find_stand_ins(distinct, counts), *numbers_among(origin.missing)}
         stand_ins -= set(numbers_among(origin.not_missing))
         percent = 1 if spelling.unit != "%" and are_points(values) else 0.01
         column = replace(column, unit=spelling.unit, percent=percent, stand_ins=tuple(sorted(stand_ins)))
@@ -48,9 +48,15 @@ def learn_column(name: Hashable, series: pd.Series, origin: Origin) -> tuple[Col
             column = replace(column, kind="boolean")
         elif not flaw:
             column = _with_labels(column, labels, series.hasnans, origin.keep_case)
-    # One value among gaps is not constant: where it is present may matter.
-    constant = series.iloc[:100].nunique() == 1 and not series.hasnans and (series == series.iloc[0]).all()
-    return column, "empty" if series.isna().all() else "constant" if constant else flaw
+    return column, _sameness(series) or flaw
+
+
+def _sameness(series: pd.Series) -> str | None:
+    """Return "empty" or "constant" if it is. One value among gaps is neither: where it is present may matter."""
+    if series.hasnans:
+        return "empty" if series.isna().all() else None
+    starts_alike = series.iloc[:100].nunique() == 1
+    return "constant" if starts_alike and (series == series.iloc[0]).all() else None
 
 
 def _are_times(series: pd.Series) -> bool:
@@ -86,7 +92,8 @@ def _text_flaw(name: object, labels: list[str], rows: int) -> str | None:
     if len(labels) < max(_FEW_ROWS, 0.5 * rows):
         return None
     sample = labels[:200]
-    if np.mean([len(label.split()) for label in sample]) >= 4 or np.mean([len(label) for label in sample]) > 60:
+    words, letters = [len(label.split()) for label in sample], [len(label) for label in sample]
+    if np.mean(words) >= 4 or np.mean(letters) > 60:
         return "free text"
     if _ID_NAME.search(_in_words(name)):
         return "an id"
@@ -97,7 +104,7 @@ def is_nines(number: float) -> bool:
     return bool(_NINES.fullmatch(repr(number)))
 
 
-def _find_stand_ins(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
+def find_stand_ins(distinct: np.ndarray, counts: np.ndarray) -> list[float]:
     """Return the numbers, such as -200 or 999, that are repeated and far from all others. `distinct` is sorted."""
     found = []
     for values, repeats in ((distinct, counts), (distinct[::-1], counts[::-1])):
@@ -113,13 +120,22 @@ def _stands_in(value: float, others: np.ndarray) -> bool:
     """Whether the value at one end of a column is a code. `others` run from the nearest to the farthest."""
     if value == 0 or (value > 0) != (value > others[0]):
         return False
-    gap, spread = abs(others[0] - value), abs(others[-1] - others[0])
-    many = len(others) >= 10
-    nines = is_nines(value)
+    distance, spread = abs(others[0] - value), abs(others[-1] - others[0])
+    many, nines = len(others) >= 10, is_nines(value)
     if value > 0:
-        prices = np.mean(np.floor(others) % 10 == 9) > 0.5 or np.mean(np.isclose(others % 1, 0.99)) > 0.5
-        return nines and not prices and gap > spread * (0.5 if many else 2)
+        return nines and not _are_prices(others) and distance > spread * (0.5 if many else 2)
     plain = nines or value % 100 == 0 or (value == -1 and many)
-    if plain and others[0] >= 0 and (many or nines):  # the only negative number
-        return bool(gap > (1.5 * abs(others[:10][-1] - others[0]) if value == -1 else min(spread, 8)))
-    return bool((plain or many) and gap > spread * (0.5 if nines else 1 if plain and many else 10))
+    is_only_negative = others[0] >= 0
+    if plain and is_only_negative and (many or nines):
+        if value == -1:  # it must not simply continue the lowest values
+            return bool(distance > 1.5 * (others[9] - others[0]))
+        return bool(distance > min(spread, 8))
+    # The less it looks like a code, the farther out it must lie.
+    spreads = 0.5 if nines else 1 if plain and many else 10
+    return bool((plain or many) and distance > spreads * spread)
+
+
+def _are_prices(values: np.ndarray) -> bool:
+    """Whether most end in 9 or .99, so that 999 is one of them."""
+    ends_in_nine, ends_in_cents = np.floor(values) % 10 == 9, np.isclose(values % 1, 0.99)
+    return bool(max(ends_in_nine.mean(), ends_in_cents.mean()) > 0.5)

@@ -12,7 +12,7 @@ from downslope.tables.cells.column_types import Typist, typed
 from downslope.tables.cells.labels import Labels
 from downslope.tables.cells.numbers import numbers_among
 from downslope.tables.cells.series import TEXT, plain
-from downslope.tables.guesses import MARKS, Log, Origin, Spelling
+from downslope.tables.guesses import Log, Origin
 from downslope.tables.limits import check_width
 from downslope.tables.names import match_names
 from downslope.tables.schema.alignment import SAME_COLUMNS, check_target_is_absent
@@ -61,9 +61,10 @@ class Schema:
         frame = typed(frame.set_axis(names, axis=1), log)
         log.refuse("ambiguous")
         origin = Origin.of(frame)
-        columns = list(frame.items())
-        learned = map_on_threads(lambda column: learn_column(*column, origin), columns, readers_for(frame.size))
-        flaws = {c.name: flaw for c, flaw in learned if flaw and not (keep_constant and flaw in _FOR_WANT_OF_ROWS)}
+        columns = dict(frame.items())
+        learned = map_on_threads(lambda name: learn_column(name, columns[name], origin), names, readers_for(frame.size))
+        excused = _FOR_WANT_OF_ROWS if keep_constant else ()
+        flaws = {column.name: flaw for column, flaw in learned if flaw and flaw not in excused}
         if len(flaws) == len(names):
             for name in (name for name in names if flaws[name] not in _BLANK):
                 text = f"There is nothing to learn from: every column is left out, such as {name!r} as {flaws[name]}."
@@ -115,13 +116,13 @@ class Schema:
         cells = {column.name: plain(series) for column, series in zip(self.columns, found, strict=True)}
 
         if unparsed := [column for column in self.columns if column.must_parse(cells[column.name])]:
-            known = {str(c.name): Spelling(c.kind, c.convention, unit=c.unit, percent=c.percent) for c in unparsed}
+            known = {str(column.name): column.spelling() for column in unparsed}
             origin = replace(origin, spellings=known, missing=(*origin.missing, *unparsed[0].gap_words))
             cells |= Typist(origin, notes).type_columns([cells[column.name].rename(column.name) for column in unparsed])
             notes.refuse("ambiguous")
             spellings = [known.get(str(name), spelling) for name, spelling in zip(cells, spellings, strict=True)]
         pairs = list(zip(self.columns, spellings, strict=True))
-        resaved = any({c.convention, s.convention} == set(MARKS) and not s.assumed for c, s in pairs)
+        resaved = any(column.is_contradicted_by(spelling) for column, spelling in pairs)
         clean = [column.read(cells[column.name], spelling, notes, resaved) for column, spelling in pairs]
         notes.refuse("unreadable")
         if log is None:

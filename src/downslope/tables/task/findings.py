@@ -46,7 +46,8 @@ def _explained(column: pd.Series, target: np.ndarray, classes: bool) -> float:
         return 1 - np.mean(np.diff(ordered) ** 2) / (2 * target.var())
     shares = np.bincount(target) / len(target)
     changes = np.count_nonzero(np.diff(ordered)) - (len(shares) - 1)  # even sorted classes change that often
-    return 1 - changes / (len(target) * (1 - np.sum(shares**2))) if len(shares) < len(target) / 5 else 0
+    by_chance = len(target) * (1 - np.sum(shares**2))
+    return 1 - changes / by_chance if len(shares) < len(target) / 5 else 0
 
 
 def _exact_terms(sample: pd.DataFrame, target: np.ndarray) -> list[Hashable]:
@@ -54,12 +55,14 @@ def _exact_terms(sample: pd.DataFrame, target: np.ndarray) -> list[Hashable]:
     numbers = sample.select_dtypes("number").dropna(axis=1)
     if not 0 < numbers.shape[1] <= min(300, len(target) / 5):
         return []
-    X, centred = numbers.to_numpy() - numbers.to_numpy().mean(axis=0), (target - target.mean()) / target.std()
+    X = numbers.to_numpy() - numbers.to_numpy().mean(axis=0)
+    centred = (target - target.mean()) / target.std()
     X /= np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
     if not np.isfinite(X).all():
         return []
     weights = np.linalg.lstsq(X, centred, rcond=None)[0]
-    return numbers.columns[np.abs(weights) > 1e-3].tolist() if np.std(X @ weights - centred) < 1e-3 else []
+    is_exact = np.std(X @ weights - centred) < 1e-3
+    return numbers.columns[np.abs(weights) > 1e-3].tolist() if is_exact else []
 
 
 def _rare_classes(y: pd.Series) -> Iterator[Note]:
@@ -72,14 +75,16 @@ def _rare_classes(y: pd.Series) -> Iterator[Note]:
 
 
 def _duplicates(clean: pd.DataFrame, y: pd.Series) -> Iterator[Note]:
-    if count := pd.DataFrame({"inputs": row_hashes(clean), "target": y.to_numpy()}).duplicated().sum():
+    rows = pd.DataFrame({"inputs": row_hashes(clean), "target": y.to_numpy()})
+    if count := rows.duplicated().sum():
         yield Note("duplicates", f"Duplicates: {counted(count, 'row')} like an earlier one in every column used.")
 
 
 def _time_order(clean: pd.DataFrame) -> Iterator[Note]:
     for name, column in clean.select_dtypes("datetime").items():
         steps = np.sign(np.diff(column.dropna().to_numpy()).astype(np.int64))
-        if np.count_nonzero(steps) >= _RARE and abs(steps.sum()) > 0.9 * np.count_nonzero(steps):
+        moves = np.count_nonzero(steps)
+        if moves >= _RARE and abs(steps.sum()) > 0.9 * moves:
             text = f"The rows are in time order ({name!r}), so a random split flatters the score."
             yield Note("time order", text, (name,), Fix("For a comparison that tests on the latest", "time", name))
             return

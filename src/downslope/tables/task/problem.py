@@ -112,7 +112,8 @@ def pose(X: Any, y: Any, task: str | None = None) -> Problem:
     target = read_target(name, y.set_axis(X.index), task, X, log)
     rows = np.flatnonzero(target.values.notna())
     if len(rows) < len(y):
-        codes = [f"{code:.15g}" for code in target.stand_ins] + [text for _, text in Origin.of(X).spelling(name).lost]
+        codes = [f"{code:.15g}" for code in target.stand_ins]
+        codes += [text for _, text in Origin.of(X).spelling(name).lost]
         fix = Fix(f"{codes[0]} counts as none. If it is a value", "not_missing", codes[0]) if codes else None
         log.note("set aside", f"Set aside {counted(len(y) - len(rows), 'row')} with no target.", fix=fix)
         X = X.iloc[rows]
@@ -148,8 +149,8 @@ def _describe(name: Hashable, series: pd.Series, origin: Origin, role: str | Non
     remark = f"left out: {flaw}" if flaw else ", ".join(f"{number:g} means missing" for number in column.stand_ins)
     present = series[series.notna() & ~series.isin(() if role else column.stand_ins)]
     if kind_of(present) in ("number", "date") and len(present):
-        ends = [f"{end:.6g}" if column.kind == "number" else str(end).split()[0] for end in present.agg(["min", "max"])]
-        example = " to ".join(dict.fromkeys(ends))
+        shown = "{:.6g}".format if column.kind == "number" else lambda date: str(date).split()[0]
+        example = " to ".join(dict.fromkeys([shown(present.min()), shown(present.max())]))
     else:
         present = as_text(present)
         example = shorten(", ".join(present.value_counts().index[:3]), 40)

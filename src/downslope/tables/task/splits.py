@@ -141,7 +141,8 @@ def deal(
     possible = np.clip(fraction, 1 / len(order), 1 - 1 / len(order))
     part, whole = Fraction(possible).limit_denominator(len(order)).as_integer_ratio()
     turns = np.arange(len(order)) + rng.integers(whole)
-    return [np.flatnonzero(np.isin(units, order[(turns + fold) * part % whole < part])) for fold in range(folds)]
+    held_units = [order[(turns + fold) * part % whole < part] for fold in range(folds)]
+    return [np.flatnonzero(np.isin(units, held)) for held in held_units]
 
 
 def _strata(target: np.ndarray, classify: bool) -> np.ndarray:

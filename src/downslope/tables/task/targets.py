@@ -91,7 +91,8 @@ class Classes:
         """Return the logits of the classes' frequencies among encoded labels."""
         if self.multilabel:
             return logit((self.constant(y, weight) * len(y) + 0.5) / (len(y) + 1))
-        counts = np.bincount(y, None if weight is None else weight / weight.mean(), max(len(self.classes), 2))
+        in_rows = None if weight is None else weight / weight.mean()
+        counts = np.bincount(y, in_rows, max(len(self.classes), 2))
         logits = np.log(counts + 0.5)
         return np.diff(logits) if self.outputs == 1 else logits - logits.mean()
 
@@ -123,7 +124,8 @@ class Classes:
         """Return the same labels for one network's outputs, without working out their probabilities."""
         if self.multilabel:
             return (logits > 0).astype(int)
-        return self.classes.take(logits.argmax(axis=1) if self.outputs > 1 else logits[:, 0] > 0, mode="clip")
+        numbers = logits.argmax(axis=1) if self.outputs > 1 else logits[:, 0] > 0
+        return self.classes.take(numbers, mode="clip")  # there may be only one
 
     def losses(self, probabilities: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return each row's log loss against encoded labels; for `multilabel`, per label."""

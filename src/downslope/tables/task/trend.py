@@ -167,9 +167,12 @@ def _steady_slopes(
         ends = []
         for rows in _outer_thirds(terms[k]):
             end_slopes, end_errors = _regression(terms[:, rows], target[rows])
-            ends.append(bool(end_slopes[k] * np.sign(slopes[k]) + end_errors[k] > abs(slopes[k]) / 2))
+            at_most = end_slopes[k] * np.sign(slopes[k]) + end_errors[k]
+            ends.append(bool(at_most > abs(slopes[k]) / 2))
         if any(ends):
-            slope, wander = slopes[k] / units[place][1], _wander(residuals[np.argsort(terms[k], kind="stable")])
+            _, length = units[place]
+            along_column = np.argsort(terms[k], kind="stable")
+            slope, wander = slopes[k] / length, _wander(residuals[along_column])
             yield columns[place], float(slope * target_length), float(wander * target_length), ends
 
 
@@ -203,7 +206,8 @@ def _forward_selection(terms: np.ndarray, y: np.ndarray, first: list[int]) -> li
     while len(chosen) < min(_MOST_TERMS, len(y) // 4):
         own = np.einsum("an,an->a", rest, rest)
         gains = np.where(own > _OWN_VARIANCE, np.einsum("an,n->a", rest, y) ** 2 / (own + 1e-12), 0)
-        noticeable = gains > _NOTICEABLE**2 * max(np.square(y).sum(), 1e-12) / (len(y) + _NOTICEABLE**2)
+        noise = max(np.square(y).sum(), 1e-12) / (len(y) + _NOTICEABLE**2)
+        noticeable = gains > _NOTICEABLE**2 * noise
         if not noticeable.any():
             break
         preferred = noticeable & np.isin(candidates, first)
