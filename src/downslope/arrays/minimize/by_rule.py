@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from downslope.arrays.minimize.objective import Evaluation, Objective
+from downslope.arrays.minimize.objective import Measurement, Objective
 from downslope.arrays.minimize.points import copied, difference, leaves, norm
 from downslope.arrays.minimize.result import Ending
 from downslope.arrays.minimize.trail import Trail
@@ -33,22 +33,24 @@ def descend(objective: Objective, start: Any, rule: Rule, settings: RunOptions, 
     """Step by a rule until the gradient is small, or the steps run out."""
     run = RuleRun(objective, start, rule, settings)
     cause = run.take_steps(trail)
-    evaluation = run.verdict or objective.evaluation(run.point())
-    if math.isnan(evaluation.norm) or cause == "high rate":
-        cause = "high rate" if trail.steps or math.isfinite(evaluation.norm + (evaluation.value or 0)) else "bad start"
-    elif cause != "callback" and evaluation.norm > _BLOW_UP * (1 + run.first_norm):
+    measurement = run.verdict or objective.measurement(run.point())
+    if math.isnan(measurement.norm) or cause == "high rate":
+        cause = (
+            "high rate" if trail.steps or math.isfinite(measurement.norm + (measurement.value or 0)) else "bad start"
+        )
+    elif cause != "callback" and measurement.norm > _BLOW_UP * (1 + run.first_norm):
         cause = "high rate"
-    elif cause != "callback" and evaluation.norm <= settings.tol:
+    elif cause != "callback" and measurement.norm <= settings.tol:
         cause = None
     rate = "on a schedule" if callable(rule.lr) else f"at a rate of {rule.lr:g}"
-    return Ending(evaluation, cause, f"{type(rule).__name__} {rate}", rule)
+    return Ending(measurement, cause, f"{type(rule).__name__} {rate}", rule)
 
 
 class RuleRun:
     """Takes the steps, and reads the point that would be handed back only when that may end them.
 
     Attributes:
-        verdict: the evaluation that ended the steps, if one did.
+        verdict: the measurement that ended the steps, if one did.
     """
 
     def __init__(self, objective: Objective, start: Any, rule: Rule, settings: RunOptions) -> None:
@@ -60,7 +62,7 @@ class RuleRun:
         self._averages = options["average"] is not None or has_evaluation_weights(rule)
         self._watch = _Watch(objective, leaves(self._x), settings.tol)
         self.first_norm = math.inf
-        self.verdict: Evaluation | None = None
+        self.verdict: Measurement | None = None
 
     def take_steps(self, trail: Trail, judge_epochs: bool = True) -> str | None:
         """Return the cause of stopping, as far as the steps show it."""
@@ -81,8 +83,8 @@ class RuleRun:
             if is_worth_judging:
                 due += per_epoch * (1 + done // per_epoch // 4)
                 gradient = rebuild(x, map(np.copy, objective.checked(gradient)))
-                if (evaluation := objective.evaluation(point())).norm <= self._tol:
-                    self.verdict = evaluation
+                if (measurement := objective.measurement(point())).norm <= self._tol:
+                    self.verdict = measurement
                     return None
             if done in late:
                 late_points.append(copy())

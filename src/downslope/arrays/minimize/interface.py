@@ -73,7 +73,7 @@ def minimize(
     else:
         ending = quasi_newton.descend(objective, tol, trail)
         if ending.cause == "noise" and trail.steps_left:
-            ending = pilots.descend(objective, ending.evaluation.x, named(_FOR_NOISE), settings, trail)
+            ending = pilots.descend(objective, ending.measurement.x, named(_FOR_NOISE), settings, trail)
             ending = ending._replace(cause="noise") if ending.cause == "unfinished" else ending
     return conclude(ending, objective, trail, tol)
 

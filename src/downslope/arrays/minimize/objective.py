@@ -13,7 +13,7 @@ from downslope.arrays.minimize.points import copied, floating_copy, leaves, norm
 from downslope.arrays.trees import gradient_reader, named_leaves, rebuild
 
 
-class Evaluation(NamedTuple):
+class Measurement(NamedTuple):
     """What the function gives at a point, over all the data."""
 
     x: Any
@@ -59,7 +59,7 @@ class Objective:
                 raise ValueError("The function seems to return (value, gradient): pass with_value=True.") from None
             raise
 
-    def evaluation(self, x: Any, batches: Iterable[tuple[float, Batch]] | None = None) -> Evaluation:
+    def measurement(self, x: Any, batches: Iterable[tuple[float, Batch]] | None = None) -> Measurement:
         """Return the mean over some batches, each with its share, or else over all the data."""
         total = 0.0
         means = [np.zeros(array.shape, np.result_type(array, float)) for array in self.arrays.values()]
@@ -71,7 +71,7 @@ class Objective:
                     mean += share * part
         finite = all(np.isfinite(array).all() for array in (*leaves(x), *means))
         size = norm(self.projected(leaves(x), means)) if finite else math.nan
-        return Evaluation(x, total if self.with_value else None, rebuild(x, iter(means)), size)
+        return Measurement(x, total if self.with_value else None, rebuild(x, iter(means)), size)
 
     def projected(self, points: list[np.ndarray], parts: list[np.ndarray]) -> list[np.ndarray]:
         """Return a gradient without the elements that a bound resists."""

@@ -59,7 +59,7 @@ class _Pilots:
     def search(self) -> tuple[float, int]:
         """Return the rate, and the length of its schedule."""
         _, batch = self._sample[0]
-        gradient = leaves(self._objective.evaluation(self._start, [(1.0, batch)]).gradient)
+        gradient = leaves(self._objective.measurement(self._start, [(1.0, batch)]).gradient)
         self.rule = _for_gradients_like(gradient, self.rule)
         centre = self._central_rate(gradient)
         positions, best = list(_SCAN), 0.0
@@ -101,7 +101,7 @@ class _Pilots:
     def _height(self, position: float, end: Any) -> float:
         """Return the function's value, or without one its rise from the end of the best pilot."""
         if self._objective.with_value:
-            return self._objective.evaluation(end, self._sample).value or 0.0
+            return self._objective.measurement(end, self._sample).value or 0.0
         if self._best is None:
             return 0.0
         best_position, best_end = self._best
@@ -121,7 +121,7 @@ class _Pilots:
             for array, change in zip(leaves(point), line, strict=True):
                 array += root**crowding * change
             confine(dict(named_leaves(point)), self._objective.limits)  # against rounding
-            slope = dot(leaves(self._objective.evaluation(point, self._sample).gradient), line)
+            slope = dot(leaves(self._objective.measurement(point, self._sample).gradient), line)
             rise += slope * weight / 2 * crowding * root ** (crowding - 1)
         return rise
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from downslope.arrays.minimize.objective import Evaluation, Objective
+from downslope.arrays.minimize.objective import Measurement, Objective
 from downslope.arrays.minimize.trail import Trail
 from downslope.rules import Rule
 
@@ -80,7 +80,7 @@ class Result:
 class Ending(NamedTuple):
     """Where a method stopped. The cause is one of `CAUSES`, or None if the gradient there is small."""
 
-    evaluation: Evaluation
+    measurement: Measurement
     cause: str | None
     method: str
     rule: Rule | None = None
@@ -88,34 +88,34 @@ class Ending(NamedTuple):
 
 def conclude(ending: Ending, objective: Objective, trail: Trail, tol: float) -> Result:
     """Judge an ending against the start, and put it into words."""
-    evaluation = ending.evaluation
+    measurement = ending.measurement
     status, advice = CAUSES[ending.cause]
     finding = (
-        f"the gradient's norm is {evaluation.norm:.3g}, {'within' if evaluation.norm <= tol else 'above'} tol={tol:g}"
+        f"the gradient's norm is {measurement.norm:.3g}, {'within' if measurement.norm <= tol else 'above'} tol={tol:g}"
     )
-    if math.isnan(evaluation.norm):
+    if math.isnan(measurement.norm):
         finding = "the point or its gradient is not finite"
     values = None
-    if evaluation.value is not None:
-        values = np.array([*trail.values, evaluation.value])
+    if measurement.value is not None:
+        values = np.array([*trail.values, measurement.value])
         one_batch = objective.batches.per_epoch == 1
-        start_value = values[0] if one_batch or not trail.steps else objective.evaluation(objective.start).value
-        fault = value_fault(evaluation.value, start_value)
+        start_value = values[0] if one_batch or not trail.steps else objective.measurement(objective.start).value
+        fault = value_fault(measurement.value, start_value)
         if fault and status not in ("stopped", "stalled"):
             finding = fault
             if status != "diverged":
                 advice = CAUSES["high rate" if ending.rule else "mismatch"][1]
-        if not math.isfinite(evaluation.value) or (fault and status == "converged"):
+        if not math.isfinite(measurement.value) or (fault and status == "converged"):
             status = "diverged"
     return Result(
-        x=evaluation.x,
+        x=measurement.x,
         status=status,
         message=sentence(status, trail.steps, ending.method, finding, advice),
         nit=trail.steps,
-        gradient=evaluation.gradient,
-        gradient_norm=evaluation.norm,
+        gradient=measurement.gradient,
+        gradient_norm=measurement.norm,
         path=trail.path(),
-        fun=evaluation.value,
+        fun=measurement.value,
         values=values,
         method=ending.method,
         rule=ending.rule,

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from downslope.arrays.minimize.objective import Evaluation, Objective
+from downslope.arrays.minimize.objective import Measurement, Objective
 from downslope.arrays.minimize.quasi_newton.caution import Caution
 from downslope.arrays.minimize.quasi_newton.curvature import Curvature, rows_for
 from downslope.arrays.minimize.quasi_newton.flat import Flat, rows_of
@@ -28,7 +28,7 @@ def descend(objective: Objective, tol: float, trail: Trail) -> Ending:
     with np.errstate(all="ignore"):  # trial points may overflow, in the user's function too
         descent = _Descent(objective)
         cause = descent.take_steps(tol, trail)
-    return Ending(descent.evaluation(), cause, "L-BFGS")
+    return Ending(descent.measurement(), cause, "L-BFGS")
 
 
 class _Descent:
@@ -80,10 +80,10 @@ class _Descent:
                 return "no bottom"
         return None if here.norm <= tol else "unfinished"
 
-    def evaluation(self) -> Evaluation:
+    def measurement(self) -> Measurement:
         gradient = rebuild(self._objective.start, iter(self._flat.views(self._gradient.copy())))
         value = self._here.value if self._objective.with_value else None
-        return Evaluation(self._flat.tree(self._parts), value, gradient, self._here.norm)
+        return Measurement(self._flat.tree(self._parts), value, gradient, self._here.norm)
 
     def _is_noisy(self) -> bool:
         """Whether the function answers differently at one point, by more than a parallel sum's rounding would."""
