@@ -8,7 +8,7 @@ from torch import Tensor
 
 from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.pointers import address_of
-from downslope.kernels.updates.job import measure
+from downslope.kernels.updates.norms import measure
 from downslope.torch import shards
 from downslope.torch.backends.cpu import CpuBatch
 from downslope.torch.private import foreach
