@@ -1,6 +1,6 @@
 """How often a comparison on a table is wrong, and how sharp and how quick a default one is.
 
-    python -m benchmarks.verdicts errors FOLDER [--seeds 20] [--journal FILE]
+    python -m benchmarks.verdicts errors FOLDER [--seeds 10] [--journal FILE]
     python -m benchmarks.verdicts widths FOLDER [--seeds 1]
     python -m benchmarks.verdicts time FOLDER
 
@@ -30,6 +30,7 @@ from downslope.workloads.table.plan import default_budget, plan_for
 from downslope.workloads.table.workload import TableWorkload
 
 ROWS = 3000
+FIRST_SEED = 100  # the allowance for a search's luck was set on lower ones
 TABLES = ["letterdata.csv", "housing.csv", "bank-additional.csv", "Faults.csv", "ENB2012_data.xlsx"]
 
 
@@ -59,7 +60,7 @@ def ranked(data, optimizers, venue):
 def errors(problem, seeds, venue):
     """Count, for each rival of summed momentum, the seeds on which the two were separated."""
     counts = Counter()
-    for seed in range(seeds):
+    for seed in range(FIRST_SEED, FIRST_SEED + seeds):
         data = sample(problem, seed)
         for name, rival in RIVALS.items():
             tied = ranked(data, {"summed": Momentum(), name: rival}, venue).tied
@@ -99,7 +100,7 @@ def main():
     if options.what == "errors":
         print_table(
             ["Table", "Rows", "Twins separated", "Offset twins separated", "Handicapped ranked out"],
-            ((task[0].name, *errors(prepare(*task), options.seeds or 20, venue)) for task in chosen),
+            ((task[0].name, *errors(prepare(*task), options.seeds or 10, venue)) for task in chosen),
         )
     elif options.what == "widths":
         print_table(
