@@ -1,5 +1,6 @@
 """The two estimators."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
@@ -70,7 +71,12 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, MLP):
 
     def _checked_target(self, y: Any) -> np.ndarray:
         y = checked_values(y)
-        return y if self.preprocessing == "none" else without_wild_values(y)
+        if self.preprocessing == "none":
+            return y
+        tamed, notes = without_wild_values(y)
+        for note in notes:
+            warnings.warn(note.text, stacklevel=2)
+        return tamed
 
     def _learn_target(self, y: np.ndarray, weighted: np.ndarray) -> Target:
         target = Values.learn(weighted, scaled=self.preprocessing != "none")

@@ -1,12 +1,12 @@
 """Quantities as a network learns them, and its outputs in their own units."""
 
-import warnings
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import kl_div
 
+from downslope.notes import Note
 from downslope.tables.encoding.typed import Typed
 from downslope.tables.task.trend import Trend
 
@@ -168,9 +168,10 @@ class Amounts(Values):
         return self.mean * self.trend.combined(factors, self.outputs, np.multiply)
 
 
-def without_wild_values(y: np.ndarray) -> np.ndarray:
+def without_wild_values(y: np.ndarray) -> tuple[np.ndarray, list[Note]]:
     """Pull in the odd value so far from the others that squared error would attend to nothing else."""
     columns = np.array(y, np.float64).reshape(len(y), -1)
+    notes = []
     for column in columns.T:
         if len(distinct := np.unique(column)) < 20:
             continue
@@ -178,13 +179,13 @@ def without_wild_values(y: np.ndarray) -> np.ndarray:
         low, high = distinct[trimmed], distinct[-1 - trimmed]
         wild = np.maximum(low - column, column - high) > _WILD * (high - low)
         if wild.any():
-            warnings.warn(
+            text = (
                 f"{wild.sum()} of the target's values, such as {column[wild][0]:g}, lie wildly outside the usual "
-                f"{low:g} to {high:g}, and were pulled in. If they are real, model the target's logarithm.",
-                stacklevel=2,
+                f"{low:g} to {high:g}, and were pulled in. If they are real, model the target's logarithm."
             )
+            notes.append(Note("wild", text))
             column[:] = column.clip(column[~wild].min(), column[~wild].max())
-    return columns.reshape(y.shape)
+    return columns.reshape(y.shape), notes
 
 
 def _mean_and_spread(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,5 @@
 """A problem's rows as a comparison uses them: divided, and encoded afresh for each split."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -73,9 +72,7 @@ class Dataset:
         if classes is not None:
             return cls(features, y, y, classes, splitter, test, [], units)
         tamed = y.copy()
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            tamed[test.train] = without_wild_values(y[test.train])
-        notes = [Note("wild", str(each.message)) for each in caught]
+        tamed[test.train], notes = without_wild_values(y[test.train])
         return cls(features, tamed, y, None, splitter, test, notes, units)
 
     def validation_split(self, number: int, limit: int | None = None) -> Split:
