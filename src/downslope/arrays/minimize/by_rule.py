@@ -35,9 +35,8 @@ def descend(objective: Objective, start: Any, rule: Rule, settings: RunOptions, 
     cause = run.take_steps(trail)
     measurement = run.verdict or objective.measurement(run.point())
     if math.isnan(measurement.norm) or cause == "high rate":
-        cause = (
-            "high rate" if trail.steps or math.isfinite(measurement.norm + (measurement.value or 0)) else "bad start"
-        )
+        is_finite = math.isfinite(measurement.norm + (measurement.value or 0))
+        cause = "high rate" if trail.steps or is_finite else "bad start"
     elif cause != "callback" and measurement.norm > _BLOW_UP * (1 + run.first_norm):
         cause = "high rate"
     elif cause != "callback" and measurement.norm <= settings.tol:
