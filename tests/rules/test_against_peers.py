@@ -85,10 +85,19 @@ def follow_ours(rule, start, gradients):
         yield optimizer.evaluation_weights()
 
 
+def torch_class(name, options=()):
+    """torch's class for a rule. The test is skipped where an older torch lacks it, or its decoupled decay."""
+    kind = getattr(torch.optim, TORCH[name], None)
+    lacks_decay = name == "adam" and "decoupled_weight_decay" in options and torch.__version__ < "2.7"
+    if kind is None or lacks_decay:
+        pytest.skip("needs a newer torch")
+    return kind
+
+
 def follow_torch(name, options, rate, start, gradients):
     """torch stores matrices as (out, in), so it gets each one transposed."""
     tensors = {n: torch.tensor(w.T.copy()) for n, w in start.items()}
-    kind = prodigyopt.Prodigy if name == "prodigy" else getattr(torch.optim, TORCH[name])
+    kind = prodigyopt.Prodigy if name == "prodigy" else torch_class(name, options)
     options = IMPLIED.get(name, {}) | options
     if name == "muon":
         matrices, others = ([t for t in tensors.values() if t.ndim == ndim] for ndim in (2, 1))
@@ -285,7 +294,7 @@ def test_each_option_is_checked_against_a_peer(name):
 
 @pytest.mark.parametrize("name", TORCH)
 def test_defaults_are_torchs(name):
-    parameters = inspect.signature(getattr(torch.optim, TORCH[name])).parameters
+    parameters = inspect.signature(torch_class(name)).parameters
     theirs = {option: parameter.default for option, parameter in parameters.items()} | IMPLIED.get(name, {})
     ours = RULES[name]().settings()
     shared = ours.keys() & theirs.keys()

@@ -188,6 +188,7 @@ def test_a_singular_matrix_is_a_divergence_only_if_the_rate_caused_it():
         ds.compare(partial(experiment, room=0), optimizers="sgd", **QUICK)
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has no Muon")
 def test_torchs_muon_gets_the_hidden_matrices_and_adamw_the_rest():
     model = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1))
     before = [p.clone() for p in model.parameters()]
