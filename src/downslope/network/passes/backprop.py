@@ -42,7 +42,7 @@ def panels_share(job: Propagation, share: int, shares: int) -> None:
     """Take one thread's panels forward, and then on to predictions, or to the loss and perhaps back."""
     lanes = width(job.values)
     errors, rows, errands = own_memory(job, share)
-    first, end = portion(panel_count(job), share, shares)
+    first, end = _slots(job, share, shares)
     opening = _panel_in(job, first) * lanes
     pick_rows(job, rows, job.start + opening, min(lanes, job.count - opening))
     for slot in range(first, end):
@@ -61,6 +61,16 @@ def panels_share(job: Propagation, share: int, shares: int) -> None:
             _backward(job, values, errors, count)
     if has_whole_strands(job):
         call(job.gradient_share, job, share, shares)
+
+
+@compiled
+def _slots(job: Propagation, share: int, shares: int) -> tuple[int, int]:
+    """A thread's range of slots. Where some must take one more, so does the thread with the last panel: it is short."""
+    panels = panel_count(job)
+    if job.strands == 2:  # the last panel of an odd number is in the first strand
+        return portion(panels, share, shares)
+    first, end = portion(panels, shares - 1 - share, shares)
+    return panels - end, panels - first
 
 
 @compiled
