@@ -4,7 +4,7 @@ Each vector's last lanes, past its length, hold zeros.
 """
 
 from downslope.kernels.runtime.compiling import compiled
-from downslope.kernels.runtime.lanes import filled, gathered, put, total, width
+from downslope.kernels.runtime.lanes import gathered, put, total, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, reals
 
 _BLOCK = 16  # rows of a matrix that are written side by side
@@ -26,13 +26,13 @@ def times(
 
 
 @compiled
-def transposed_times(
+def add_transposed_times(
     out: Pointer[Lanes], matrix: Pointer[Real], rows: Pointer[int], count: int, columns: int, x: Pointer[Lanes]
 ) -> None:
-    """out = matrixᵀ @ x, where x is zero but for the listed rows. Four sums at a time keep the adders busy."""
+    """out += matrixᵀ @ x, over the listed rows in order. Four sums at a time keep the adders busy."""
     lanes, in_fours = width(x), columns // (4 * width(x)) * 4
     for part in range(0, in_fours, 4):
-        a = b = c = d = filled(x, 0)
+        a, b, c, d = out[part], out[part + 1], out[part + 2], out[part + 3]
         for n in range(count):
             factor, row = reals(x)[rows[n]], matrix + (rows[n] * columns + part * lanes)
             a = a + factor * gathered(x, row, lanes)
@@ -41,17 +41,17 @@ def transposed_times(
             d = d + factor * gathered(x, row + 3 * lanes, lanes)
         out[part], out[part + 1], out[part + 2], out[part + 3] = a, b, c, d
     for part in range(in_fours, parts_of(x, columns)):
-        a, column = filled(x, 0), part * lanes
+        a, column = out[part], part * lanes
         for n in range(count):
             a = a + reals(x)[rows[n]] * gathered(x, matrix + (rows[n] * columns + column), columns - column)
         out[part] = a
 
 
 @compiled
-def list_nonzero(places: Pointer[int], x: Pointer[Lanes], length: int) -> int:
-    """Write where a vector is not zero, and return the count. It takes no branch, since none could be predicted."""
+def list_nonzero(places: Pointer[int], x: Pointer[Lanes], first: int, end: int) -> int:
+    """Write where part of a vector is not zero, and return the count. No branch could be predicted, so it has none."""
     count = 0
-    for i in range(length):
+    for i in range(first, end):
         places[count] = i
         count += reals(x)[i] != 0
     return count

@@ -116,26 +116,65 @@ def together(team: Team, function: int, job: Any) -> None:
         call(function, job, 0, 1)
     else:
         for share in range(1, shares):
-            seat = seats + share * _SEAT
-            seat[_FUNCTION], seat[_JOB], seat[_SHARE], seat[_SHARES] = function, address(job), share, shares
-            _publish(seat + _STATE, _POSTED)
-            if _observe(seat + _ASLEEP) and _swap(seat + _ASLEEP, 1, 0):
-                release_lock(seat[_ALARM])
+            _post(seats + share * _SEAT, function, address(job), share, shares)
         call(function, job, 0, shares)
         for share in range(1, shares):
             _take(seats + share * _SEAT)
         for share in range(1, shares):
-            waited = 0
-            while _observe(seats + share * _SEAT + _STATE) != _IDLE:
-                waited = _wait(waited)
+            _await(seats + share * _SEAT)
         _publish(seats + _STATE, _IDLE)
     set_mode(mode)
+
+
+@compiled
+def relay(team: Team, function: int, job: Any) -> None:
+    """Run `function(job, leg, shares)` on one thread after another, and back again to this one: see `runner_of`.
+
+    Nothing is done sooner by that, but memory that a thread has written stays in its cache.
+    """
+    mode = flush_subnormals()
+    seats, shares = team.seats, team.shares
+    if shares == 1 or not _swap(seats + _STATE, _IDLE, _TAKEN):
+        call(function, job, 0, 1)
+    else:
+        call(function, job, 0, shares)
+        for leg in range(1, 2 * shares - 2):
+            seat, waited = seats + runner_of(leg, shares) * _SEAT, 0
+            _post(seat, function, address(job), leg, shares)
+            while waited < _SPINS and _observe(seat + _STATE) == _POSTED:
+                waited = _wait(waited)
+            _take(seat)
+            _await(seat)
+        call(function, job, 2 * shares - 2, shares)
+        _publish(seats + _STATE, _IDLE)
+    set_mode(mode)
+
+
+@compiled
+def runner_of(leg: int, shares: int) -> int:
+    """The share that runs a leg of a relay. The last has one leg, in which it turns round; the others have two."""
+    return min(leg, 2 * shares - 2 - leg)
 
 
 @compiled
 def portion(count: int, share: int, shares: int) -> tuple[int, int]:
     """The start and end of one share of `count` items."""
     return (count * share + shares - 1) // shares, (count * (share + 1) + shares - 1) // shares
+
+
+@compiled
+def _post(seat: Pointer[int], function: int, job: int, share: int, shares: int) -> None:
+    seat[_FUNCTION], seat[_JOB], seat[_SHARE], seat[_SHARES] = function, job, share, shares
+    _publish(seat + _STATE, _POSTED)
+    if _observe(seat + _ASLEEP) and _swap(seat + _ASLEEP, 1, 0):
+        release_lock(seat[_ALARM])
+
+
+@compiled
+def _await(seat: Pointer[int]) -> None:
+    waited = 0
+    while _observe(seat + _STATE) != _IDLE:
+        waited = _wait(waited)
 
 
 @compiled

@@ -7,7 +7,7 @@ from downslope.kernels.products.rows import Source, add_errands, gather, scrambl
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, total, uniform
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, address, struct
-from downslope.kernels.runtime.threads import Team, portion, together
+from downslope.kernels.runtime.threads import Team, portion, relay, together
 from downslope.network.passes.losses import loss_and_errors
 
 # Whether a unit is dropped for a row is a hash of a key, which goes up by these from one row or unit to the next.
@@ -60,7 +60,7 @@ class Propagation(ctypes.Structure):
     capacity: int  # the rows in a slice
     strands: int  # 2 if the even and the odd panels each have their own sum for the gradient, or else 1
     values: Pointer[Lanes]  # for each panel in a slice; or for each thread, if there is no backward pass
-    errors: Pointer[Lanes]  # for each thread: a panel of slopes, which become errors, and a spare panel
+    errors: Pointer[Lanes]  # for each thread (in `rowwise`, each row): slopes, which become errors, and a spare panel
     lists: Pointer[int]  # for each thread: the numbers of some rows, and then errands
     lists_apart: int
     errands_at: int
@@ -78,7 +78,10 @@ class Propagation(ctypes.Structure):
 @compiled
 def run_slice(job: Propagation, loss: float) -> float:
     """Run the slice in hand through the network, and return `loss` plus its rows' losses."""
-    together(job.team, job.panels_share, job)
+    if job.panel_rows == 1:
+        relay(job.team, job.panels_share, job)
+    else:
+        together(job.team, job.panels_share, job)
     if job.gradient_share and not has_whole_strands(job):
         together(job.team, job.gradient_share, job)
     if job.strands == 2 and job.batch_rows > job.panel_rows and ends_batch(job):

@@ -2,15 +2,18 @@
 
 Here each row has a panel's memory to itself, and its units lie across the lanes. Only reading the row and taking its
 loss are done as in a panel. The products skip the units that are zero, which with relu is about half of them.
+
+With so few rows, fetching a weight from another core costs more than using it. So each thread keeps to the rows of the
+weight matrices that it also updates, and the activations go out and back in a relay. Every sum still runs in order.
 """
 
 from downslope.kernels.products.errands import LEFT, run_errands
 from downslope.kernels.products.rows import gather
-from downslope.kernels.products.vectors import list_nonzero, outer_sum, parts_of, times, transposed_times
+from downslope.kernels.products.vectors import add_transposed_times, list_nonzero, outer_sum, parts_of, times
 from downslope.kernels.runtime.compiling import compiled
-from downslope.kernels.runtime.lanes import filled, where, width
+from downslope.kernels.runtime.lanes import filled, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, reals
-from downslope.kernels.runtime.threads import portion
+from downslope.kernels.runtime.threads import runner_of
 from downslope.network.passes.activations import activate
 from downslope.network.passes.propagation import (
     UNIT_STEP,
@@ -26,58 +29,97 @@ from downslope.network.passes.propagation import (
 )
 
 
-def panels_share(job: Propagation, share: int, shares: int) -> None:
-    """Take one thread's rows forward and back."""
-    last, lanes = job.layers[job.depth - 1], width(job.values)
-    errors, picked, errands = own_memory(job, share)
-    first, end = portion(job.count, share, shares)
-    for row in range(first, end):
-        values = job.values + row * job.height
-        pick_rows(job, picked, job.start + row, 1)
-        gather(values, job.inputs, picked, 1)
-        read_targets(job, values, picked, 1)
-        _lay_across(values, values, job.inputs.columns)
-        if not errands[LEFT]:  # a panel's worth of rows are fetched while as many are trained on
-            look_ahead(job, picked, errands, job.start + row + lanes, lanes, trips=lanes)
-        run_errands(errands)
-        _forward(job, values, errors, picked, job.start + row)
+def panels_share(job: Propagation, leg: int, shares: int) -> None:
+    """Take the rows through one thread's weights: forward, or back, or both at the turn of the relay."""
+    share, turn = runner_of(leg, shares), shares - 1
+    _, listed, errands = own_memory(job, share)
+    for row in range(job.count):
+        values, slopes = job.values + row * job.height, job.errors + row * job.height
+        if leg == 0:
+            _read_row(job, values, listed, errands, job.start + row)
+        if leg <= turn:
+            _forward(job, values, slopes, listed, job.start + row, share, shares)
+        if leg == turn:
+            job.losses[row] = _take_loss(job, values, slopes)
+        if leg >= turn:
+            _backward(job, values, slopes, listed, share, shares)
 
-        z = values + last.above
-        for j in range(last.outputs - 1, -1, -1):
-            z[j] = filled(z, reals(z)[j])
-        job.losses[row] = take_loss(job, values, errors, 1)
-        _lay_across(values + last.turned, errors + last.above, last.outputs)
-        _backward(job, values, errors, picked)
+
+@compiled
+def _read_row(job: Propagation, values: Pointer[Lanes], rows: Pointer[int], errands: Pointer[int], place: int) -> None:
+    lanes = width(values)
+    pick_rows(job, rows, place, 1)
+    gather(values, job.inputs, rows, 1)
+    read_targets(job, values, rows, 1)
+    _lay_across(values, values, job.inputs.columns)
+    if not errands[LEFT]:  # a panel's worth of rows are fetched while as many are trained on
+        look_ahead(job, rows, errands, place + lanes, lanes, trips=lanes)
+    run_errands(errands)
 
 
 @compiled
 def _forward(
-    job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], live: Pointer[int], position: int
+    job: Propagation,
+    values: Pointer[Lanes],
+    slopes: Pointer[Lanes],
+    live: Pointer[int],
+    place: int,
+    share: int,
+    shares: int,
 ) -> None:
     for index in range(job.depth):
         layer = job.layers[index]
-        a, slope = values + layer.below, slopes + layer.below
-        rate, key = dropout_of(job, index, position)
-        for part in range(parts_of(a, layer.inputs)):
-            if index:
-                a[part], slope[part] = activate(job.activation, a[part])
-            if rate:
-                kept = dropout_factors(a, rate, key + part * width(a) * UNIT_STEP, UNIT_STEP)
-                a[part], slope[part] = a[part] * kept, slope[part] * kept
-        reals(a)[layer.inputs] = 1
-        count = list_nonzero(live, a, layer.inputs + 1)
-        transposed_times(values + layer.above, layer.weights, live, count, layer.outputs, a)
+        a, z = values + layer.below, values + layer.above
+        first, end = gradient_rows(job, layer, 0, share, shares)
+        if first == end:
+            continue
+        if first == 0:
+            _activate_inputs(job, index, a, slopes + layer.below, place)
+            for part in range(parts_of(z, layer.outputs)):
+                z[part] = filled(z, 0)
+        count = list_nonzero(live, a, first, end)
+        add_transposed_times(z, layer.weights, live, count, layer.outputs, a)
 
 
 @compiled
-def _backward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], live: Pointer[int]) -> None:
+def _activate_inputs(job: Propagation, index: int, a: Pointer[Lanes], slope: Pointer[Lanes], place: int) -> None:
+    inputs = job.layers[index].inputs
+    rate, key = dropout_of(job, index, place)
+    for part in range(parts_of(a, inputs)):
+        if index:
+            a[part], slope[part] = activate(job.activation, a[part])
+        if rate:
+            kept = dropout_factors(a, rate, key + part * width(a) * UNIT_STEP, UNIT_STEP)
+            a[part], slope[part] = a[part] * kept, slope[part] * kept
+    reals(a)[inputs] = 1
+
+
+@compiled
+def _take_loss(job: Propagation, values: Pointer[Lanes], errors: Pointer[Lanes]) -> float:
+    last = job.layers[job.depth - 1]
+    z = values + last.above
+    for j in range(last.outputs - 1, -1, -1):
+        z[j] = filled(z, reals(z)[j])
+    loss = take_loss(job, values, errors, 1)
+    _lay_across(values + last.turned, errors + last.above, last.outputs)
+    return loss
+
+
+@compiled
+def _backward(
+    job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], live: Pointer[int], share: int, shares: int
+) -> None:
     for index in range(job.depth - 1, 0, -1):
         layer = job.layers[index]
         delta, slope = values + job.layers[index - 1].turned, slopes + layer.below
-        count = list_nonzero(live, slope, layer.inputs)
+        first, end = gradient_rows(job, layer, 0, share, shares)
+        end = min(end, layer.inputs)  # the biases have no unit below them
+        for i in range(first, end):
+            reals(delta)[i] = 0
+        count = list_nonzero(live, slope, first, end)
         times(delta, layer.weights, live, count, layer.outputs, values + layer.turned)
-        for part in range(parts_of(delta, layer.inputs)):
-            delta[part] = where(slope[part], delta[part] * slope[part], 0)
+        for i in range(first, end):
+            reals(delta)[i] *= reals(slope)[i]
 
 
 def gradient_share(job: Propagation, share: int, shares: int) -> None:

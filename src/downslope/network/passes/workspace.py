@@ -85,7 +85,7 @@ class Workspace:
         job.capacity, job.losses_apart = panels * job.panel_rows, strand_panels + _WORDS_APART
 
         job.values = self._zeros(self.lanes * job.height * (panels if backward else threads), self.precision)
-        job.errors = self._zeros(self.lanes * job.height * 2 * threads, self.precision)
+        job.errors = self._zeros(self.lanes * job.height * max(2 * threads, _FEW_ROWS), self.precision)
         job.errands_at = job.height if job.panel_rows == 1 else self.lanes  # `rowwise` lists rows of weights there too
         errands = LINES + 3 * FETCHED_LINES * self.lanes  # for the inputs, the targets and the row weights
         job.lists_apart = job.errands_at + errands + _WORDS_APART
@@ -106,12 +106,19 @@ class Workspace:
                 layer.gradient, layer.odd_gradient = address_of(gradient) + offset, odd_gradient + offset
                 strips = -(-outputs // self.lanes)
                 layer.turned, job.height = job.height, job.height + strips * self.lanes
-                narrow = 0 < outputs % self.lanes <= self.lanes // 2  # a last strip that takes a third less time
-                layer.cost, layer.cost_before = 3 * strips - narrow, job.cost
+                layer.cost, layer.cost_before = self._row_cost(outputs), job.cost
                 job.cost += (inputs + 1) * layer.cost
             offset, below = offset + (inputs + 1) * outputs * weights.itemsize, layer.above
         job.height |= 1  # keeps panels out of each other's cache sets
         return layers
+
+    def _row_cost(self, outputs: int) -> int:
+        """Of one row of a layer's gradient, for sharing those out."""
+        if self.job.panel_rows == 1:  # as the update is shared
+            return outputs
+        strips, rest = divmod(outputs, self.lanes)
+        is_narrow = rest <= self.lanes // 2  # such a last strip takes a third less time
+        return 3 * strips + (3 - is_narrow if rest else 0)
 
     def _zeros(self, count: int, dtype: Any) -> Any:
         zeros = aligned_zeros(count, dtype)
