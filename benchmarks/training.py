@@ -85,7 +85,7 @@ def single_rows():
         ours, jax = race({"ours": our_epoch(sizes, X, y, 1), "jax": peers.jax_epoch(sizes, X, y, 1)}, rounds=3).values()
         return label(sizes), f"{len(X):,}", ours / len(X) * 1e6, f"{jax / ours:.1f}×"
 
-    shapes = ([20, 100, 3], [13, 47, 29, 4], [54, 128, 128, 7])
+    shapes = ([20, 100, 3], [32, 64, 64, 2], [54, 128, 128, 7])
     print_table(["Layers", "Rows", "Step, µs", "JAX"], (row(sizes, rows) for sizes in shapes for rows in (400, 10_000)))
 
 
@@ -141,7 +141,7 @@ def predict():
         ours, theirs = race({"ours": lambda: net.predict(X), "sk": lambda: peer.predict_proba(X)}, rounds=3).values()
         return label(sizes), f"{rows:,}", ours * 1e6, f"{theirs / ours:.1f}×"
 
-    cases = [(SHAPES[i][0], rows) for i in (1, 5, 7) for rows in (1, 1_000_000)]
+    cases = [(SHAPES[i][0], rows) for i in (1, 5, 7) for rows in (1, 1_000, 100_000)]
     print_table(["Layers", "Rows", "predict, µs", "scikit-learn"], (row(*case) for case in cases))
 
 

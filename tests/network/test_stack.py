@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import downslope as ds
-from downslope.network.stacking.stack import Part, Stack
+from downslope.network.stacking.stack import Folded, Stack
 from downslope.network.trees.forest import Forest
 
 # One plain number, one number with two ramps, and a category of three levels.
@@ -14,7 +14,7 @@ PLAIN, RAMPED, LEVELS = np.array([[0.5, -2.0, 3.0]]), np.array([[-1.0, 0.25, 2.0
 
 
 def part(**changes):
-    return Part(ds.Network([9, 4, 2], "squared_error"), TABLE)._replace(**changes)
+    return Folded(ds.Network([9, 4, 2], "squared_error"), TABLE)._replace(**changes)
 
 
 def test_a_copy_interpolates_between_knots_with_its_own_weights():

@@ -144,7 +144,8 @@ class Epochs:
         self._crew.pacer.record(loop.slices, time.perf_counter() - started)
         if failed:
             raise self.diverged("the loss is no longer finite")
-        starts = [first_step - batches_done + i * cursor.batches for i in range(cursor.epoch - first_epoch)]
+        first_start, ended = first_step - batches_done, cursor.epoch - first_epoch
+        starts = [first_start + i * cursor.batches for i in range(ended)]
         self._record(starts, epoch_losses, batch_losses[: stepper.steps - first_step])
 
     def _orders_from(self, first: int, count: int) -> np.ndarray | None:

@@ -7,7 +7,7 @@ import numpy as np
 from downslope.estimators.ensemble.member import Member
 from downslope.estimators.ensemble.trees import Trees
 from downslope.network import Network
-from downslope.network.stacking.stack import Part, Stack
+from downslope.network.stacking.stack import Folded, Stack
 from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.numbers import RAMP_HEIGHT
 from downslope.tables.encoding.typed import Typed
@@ -56,7 +56,7 @@ class Shortcut:
         level_rows = self._first_levels + np.minimum(levels, self._level_counts - 1)
         return self._stack.logits(plain, z.T[self._ramped], level_rows)
 
-    def _part(self, voter: Voter) -> Part:
+    def _part(self, voter: Voter) -> Folded:
         network, numbers = voter.network, self._numbers
         weights = network.weights[0].astype(np.float64)
         if isinstance(voter, Member) and voter.scale is not None:
@@ -71,7 +71,7 @@ class Shortcut:
             rows += [np.zeros_like(biases), RAMP_HEIGHT * own.cumsum(axis=0)]
         for category, own in zip(categories, levels, strict=False):
             rows.append(np.einsum("li,iu->lu", category.encode(np.arange(len(own) + 1)), own))
-        return Part(network, np.vstack(rows), voter.forest if isinstance(voter, Trees) else None)
+        return Folded(network, np.vstack(rows), voter.forest if isinstance(voter, Trees) else None)
 
 
 def _first_layer(network: Network) -> np.ndarray:

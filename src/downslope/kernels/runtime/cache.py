@@ -8,7 +8,7 @@ from typing import Any
 from downslope.kernels.runtime import private
 
 
-class Entry:
+class CachedFiles:
     """The files that Numba keeps for a function whose name no other has. Raises if it has nowhere to keep them."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

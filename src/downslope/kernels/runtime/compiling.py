@@ -65,7 +65,7 @@ def _compile(function: Any, signature: Any) -> Any:
     copy.__qualname__ = f"{function.__qualname__}_{digest}"
     with event.install_listener("numba:run_pass", _NOTICE):
         try:
-            entry = cache.Entry(copy)
+            entry = cache.CachedFiles(copy)
             entry.discard_if_damaged()
             code = private.from_cache(copy, signature) or numba.cfunc(signature, cache=True, **_OPTIONS)(copy)
             entry.seal()

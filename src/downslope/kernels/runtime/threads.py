@@ -17,6 +17,7 @@ from llvmlite import ir
 from numba import types
 
 from downslope.kernels.runtime import vector_ir
+from downslope.kernels.runtime.atomics import observe, pause, publish, swap
 from downslope.kernels.runtime.compiling import compiled, entry_point
 from downslope.kernels.runtime.host import X86
 from downslope.kernels.runtime.pointers import (
@@ -112,7 +113,7 @@ def together(team: Team, function: int, job: Any) -> None:
     """Run `function(job, share, shares)` for every share, and return when all are done."""
     mode = flush_subnormals()
     seats, shares = team.seats, team.shares
-    if shares == 1 or not _swap(seats + _STATE, _IDLE, _TAKEN):
+    if shares == 1 or not swap(seats + _STATE, _IDLE, _TAKEN):
         call(function, job, 0, 1)
     else:
         for share in range(1, shares):
@@ -122,7 +123,7 @@ def together(team: Team, function: int, job: Any) -> None:
             _take(seats + share * _SEAT)
         for share in range(1, shares):
             _await(seats + share * _SEAT)
-        _publish(seats + _STATE, _IDLE)
+        publish(seats + _STATE, _IDLE)
     set_mode(mode)
 
 
@@ -134,19 +135,19 @@ def relay(team: Team, function: int, job: Any) -> None:
     """
     mode = flush_subnormals()
     seats, shares = team.seats, team.shares
-    if shares == 1 or not _swap(seats + _STATE, _IDLE, _TAKEN):
+    if shares == 1 or not swap(seats + _STATE, _IDLE, _TAKEN):
         call(function, job, 0, 1)
     else:
         call(function, job, 0, shares)
         for leg in range(1, 2 * shares - 2):
             seat, waited = seats + runner_of(leg, shares) * _SEAT, 0
             _post(seat, function, address(job), leg, shares)
-            while waited < _SPINS and _observe(seat + _STATE) == _POSTED:
+            while waited < _SPINS and observe(seat + _STATE) == _POSTED:
                 waited = _wait(waited)
             _take(seat)
             _await(seat)
         call(function, job, 2 * shares - 2, shares)
-        _publish(seats + _STATE, _IDLE)
+        publish(seats + _STATE, _IDLE)
     set_mode(mode)
 
 
@@ -165,24 +166,24 @@ def portion(count: int, share: int, shares: int) -> tuple[int, int]:
 @compiled
 def _post(seat: Pointer[int], function: int, job: int, share: int, shares: int) -> None:
     seat[_FUNCTION], seat[_JOB], seat[_SHARE], seat[_SHARES] = function, job, share, shares
-    _publish(seat + _STATE, _POSTED)
-    if _observe(seat + _ASLEEP) and _swap(seat + _ASLEEP, 1, 0):
+    publish(seat + _STATE, _POSTED)
+    if observe(seat + _ASLEEP) and swap(seat + _ASLEEP, 1, 0):
         release_lock(seat[_ALARM])
 
 
 @compiled
 def _await(seat: Pointer[int]) -> None:
     waited = 0
-    while _observe(seat + _STATE) != _IDLE:
+    while observe(seat + _STATE) != _IDLE:
         waited = _wait(waited)
 
 
 @compiled
 def _take(seat: Pointer[int]) -> bool:
-    if _observe(seat + _STATE) != _POSTED or not _swap(seat + _STATE, _POSTED, _TAKEN):
+    if observe(seat + _STATE) != _POSTED or not swap(seat + _STATE, _POSTED, _TAKEN):
         return False
     call(seat[_FUNCTION], seat[_JOB], seat[_SHARE], seat[_SHARES])
-    _publish(seat + _STATE, _IDLE)
+    publish(seat + _STATE, _IDLE)
     return True
 
 
@@ -194,7 +195,7 @@ def _serve(seat: Pointer[int]) -> int:
         waited = 0
         while waited < _PATIENCE:
             waited = 0 if _take(seat) else _wait(waited)
-        _publish(seat + _ASLEEP, 1)
+        publish(seat + _ASLEEP, 1)
         acquire_lock(seat[_ALARM], 1)
     return 0
 
@@ -202,7 +203,7 @@ def _serve(seat: Pointer[int]) -> int:
 @compiled
 def _wait(waited: int) -> int:
     if waited < _SPINS:
-        _pause()
+        pause()
     else:
         _yield()
     return waited + 1
@@ -212,27 +213,6 @@ _yield = external("SwitchToThread" if sys.platform == "win32" else "sched_yield"
 new_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
 acquire_lock = external("PyThread_acquire_lock", types.intc, types.int64, types.intc)
 release_lock = external("PyThread_release_lock", types.void, types.int64)
-
-
-@returning(types.int64)
-def _observe(b: ir.IRBuilder, word: Value) -> Value:
-    return b.load_atomic(word, "acquire", 8)
-
-
-@returning(types.void)
-def _publish(b: ir.IRBuilder, word: Value, value: Value) -> None:
-    b.store_atomic(value, word, "release", 8)
-
-
-@returning(types.boolean)
-def _swap(b: ir.IRBuilder, word: Value, expected: Value, value: Value) -> Value:
-    return b.extract_value(b.cmpxchg(word, expected, value, "acq_rel", "acquire"), 1)
-
-
-@returning(types.void)
-def _pause(b: ir.IRBuilder) -> None:
-    if X86:
-        vector_ir.call(b, "llvm.x86.sse2.pause", ir.VoidType())
 
 
 def _control_register(b: ir.IRBuilder, instruction: str, value: Value) -> Value:

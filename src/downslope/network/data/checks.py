@@ -73,7 +73,8 @@ def checked_indices(indices: Any, count: int, name: str) -> np.ndarray:
 def _numeric(values: Any, name: str) -> np.ndarray:
     """Return the values as an array that compiled code can read where it lies."""
     try:
-        array = np.asarray(np.ma.filled(values.astype(float), np.nan) if hasattr(type(values), "filled") else values)
+        is_masked = hasattr(type(values), "filled")
+        array = np.asarray(np.ma.filled(values.astype(float), np.nan) if is_masked else values)
         if array.dtype == object:
             array = array.astype(float)
     except (TypeError, ValueError) as error:

@@ -1,6 +1,6 @@
 """The forward and backward passes, compiled.
 
-Rows of data go through the network a panel at a time (see `kernels.lanes`). A layer's biases follow its weights
+Rows of data go through the network a panel at a time (see `kernels.runtime.lanes`). A layer's biases follow its weights
 in memory as one more row, so each layer's input ends in a unit that is always 1, and biases need no code.
 
 Threads first share out the panels, for the forward and backward passes, and then the rows of the weight
@@ -65,7 +65,7 @@ def panels_share(job: Propagation, share: int, shares: int) -> None:
 
 @compiled
 def _slots(job: Propagation, share: int, shares: int) -> tuple[int, int]:
-    """A thread's range of slots. Where some must take one more, so does the thread with the last panel: it is short."""
+    """A thread's range of slots. If some must take one more, they include the one with the short last panel."""
     panels = panel_count(job)
     if job.strands == 2:  # the last panel of an odd number is in the first strand
         return portion(panels, share, shares)
@@ -76,7 +76,8 @@ def _slots(job: Propagation, share: int, shares: int) -> tuple[int, int]:
 @compiled
 def _panel_in(job: Propagation, slot: int) -> int:
     """Panels lie in memory, and are dealt to threads, one strand after the other."""
-    return slot * job.strands if slot < _first_strand(job) else 2 * (slot - _first_strand(job)) + 1
+    into_second = slot - _first_strand(job)
+    return slot * job.strands if into_second < 0 else 2 * into_second + 1
 
 
 @compiled
@@ -93,13 +94,8 @@ def _forward(
     for index in range(job.depth):
         layer = job.layers[index]
         a, slope = values + layer.below, slopes + layer.below
-        kind, units = job.activation, layer.inputs if index else 0
-        if job.gradient_share:
-            for i in range(units):
-                a[i], slope[i] = activate(kind, a[i])
-        else:
-            for i in range(units):
-                a[i] = activate(kind, a[i])[0]
+        if index:
+            _activate(job, a, slope, layer.inputs)
         rate, key = dropout_of(job, index, start)
         if rate:
             for i in range(layer.inputs):
@@ -108,6 +104,15 @@ def _forward(
         a[layer.inputs] = filled(a, 1)
         z, turned = values + layer.above, values + layer.turned
         transposed_times(z, layer.weights, layer.inputs + 1, layer.outputs, a, count, turned, errands)
+
+
+@compiled
+def _activate(job: Propagation, a: Pointer[Lanes], slope: Pointer[Lanes], units: int) -> None:
+    kind, goes_back = job.activation, job.gradient_share
+    for i in range(units):
+        a[i], its_slope = activate(kind, a[i])
+        if goes_back:
+            slope[i] = its_slope
 
 
 @compiled

@@ -165,7 +165,8 @@ def take_loss(job: Propagation, values: Pointer[Lanes], errors: Pointer[Lanes], 
 @compiled
 def dropout_of(job: Propagation, layer: int, position: int) -> tuple[float, int]:
     """The share of a layer's inputs to drop, and the key of its first input for the row at this place in the epoch."""
-    return job.dropout if layer else job.input_dropout, scrambled(job.key, -2 - layer) + position * ROW_STEP
+    rate = job.dropout if layer else job.input_dropout
+    return rate, scrambled(job.key, -2 - layer) + position * ROW_STEP
 
 
 @compiled

@@ -14,9 +14,9 @@ from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, gathered, maximum, where, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, reals, struct
 from downslope.network.passes.activations import activate
-from downslope.network.trees.boosting import Trees, add_trees
+from downslope.network.trees.boosting import TreeArrays, add_trees
 
-Place: Any = np.int32  # a row of a table
+TableRow: Any = np.int32
 
 BLOCK_PANELS = 16  # these go through one table after another, so that each stays in the cache
 
@@ -30,11 +30,11 @@ class Head(ctypes.Structure):
     sizes: Pointer[int]  # from its first layer's outputs on
     parameters: Pointer[Real]  # from its second layer on
     activation: int
-    trees: Trees
+    trees: TreeArrays
 
 
 @struct
-class Table(ctypes.Structure):
+class LookupTable(ctypes.Structure):
     rows: Pointer[Lanes]  # the first is the biases
     vectors: int  # in a row
     first_head: int
@@ -43,7 +43,7 @@ class Table(ctypes.Structure):
 
 @struct
 class Lookup(ctypes.Structure):
-    tables: Pointer[Table]
+    tables: Pointer[LookupTable]
     table_count: int
     heads: Pointer[Head]
     outputs: int
@@ -58,10 +58,10 @@ class Lookup(ctypes.Structure):
     count: int
     plain: Pointer[Real]
     ramped: Pointer[Real]
-    levels: Pointer[Place]
+    levels: Pointer[TableRow]
     results: Pointer[Real]  # (heads, count, outputs)
     # Room to work in: the terms of a block, and four panels of `height` vectors.
-    places: Pointer[Place]
+    places: Pointer[TableRow]
     factors: Pointer[Lanes]
     height: int
     panels: Pointer[Lanes]
@@ -97,7 +97,7 @@ def _terms(job: Lookup) -> int:
 
 
 @compiled
-def _find_terms(job: Lookup, start: int, count: int, places: Pointer[Place], factors: Pointer[Lanes]) -> None:
+def _find_terms(job: Lookup, start: int, count: int, places: Pointer[TableRow], factors: Pointer[Lanes]) -> None:
     lanes = width(factors)
     for j in range(job.plains):
         factors[j] = gathered(factors, job.plain + (j * job.count + start), count)
@@ -124,7 +124,9 @@ def _find_terms(job: Lookup, start: int, count: int, places: Pointer[Place], fac
 
 
 @compiled
-def _add_rows(table: Table, places: Pointer[Place], factors: Pointer[Real], terms: int, sums: Pointer[Lanes]) -> None:
+def _add_rows(
+    table: LookupTable, places: Pointer[TableRow], factors: Pointer[Real], terms: int, sums: Pointer[Lanes]
+) -> None:
     """Sum one row's terms, laid out as `turn` lays out a panel. Four sums at a time fill the registers."""
     lanes, vectors, biases = width(sums), table.vectors, table.rows
     in_fours = vectors - vectors % 4

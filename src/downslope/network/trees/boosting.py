@@ -19,7 +19,7 @@ LEAVES = 1 << DEPTH
 
 
 @struct
-class Trees(ctypes.Structure):
+class TreeArrays(ctypes.Structure):
     count: int
     outputs: int
     features: Pointer[int]  # (count, DEPTH)
@@ -29,7 +29,7 @@ class Trees(ctypes.Structure):
 
 @struct
 class Growth(ctypes.Structure):
-    trees: Trees  # to fill in
+    trees: TreeArrays  # to fill in
     loss: int
     rate: float
     prior: float  # added to the weight on each side of a cut
@@ -57,13 +57,13 @@ class Growth(ctypes.Structure):
 
 
 @compiled
-def add_trees(trees: Trees, panel: Pointer[Lanes], logits: Pointer[Lanes]) -> None:
+def add_trees(trees: TreeArrays, panel: Pointer[Lanes], logits: Pointer[Lanes]) -> None:
     """Add every tree's outputs for a panel of features to `logits`."""
     for tree in range(trees.count):
         _add_values(trees, tree, _leaves(trees, tree, panel), logits)
 
 
-def sweep_trees(trees: Trees, X: Pointer[Lanes], panels: int, inputs: int, logits: Pointer[Lanes]) -> int:
+def sweep_trees(trees: TreeArrays, X: Pointer[Lanes], panels: int, inputs: int, logits: Pointer[Lanes]) -> int:
     """`add_trees` for several panels."""
     for panel in range(panels):
         add_trees(trees, X + panel * inputs, logits + panel * trees.outputs)
@@ -90,7 +90,7 @@ def _looked_up(b: ir.IRBuilder, numbers: Value, places: Value) -> Value:
 
 
 @compiled
-def _leaves(trees: Trees, tree: int, panel: Pointer[Lanes]) -> Lanes:
+def _leaves(trees: TreeArrays, tree: int, panel: Pointer[Lanes]) -> Lanes:
     leaf = filled(panel, 0)
     for level in range(tree * DEPTH, (tree + 1) * DEPTH):
         leaf = leaf + leaf + (trees.cuts[level] < panel[trees.features[level]])
@@ -98,7 +98,7 @@ def _leaves(trees: Trees, tree: int, panel: Pointer[Lanes]) -> Lanes:
 
 
 @compiled
-def _add_values(trees: Trees, tree: int, leaves: Lanes, logits: Pointer[Lanes]) -> None:
+def _add_values(trees: TreeArrays, tree: int, leaves: Lanes, logits: Pointer[Lanes]) -> None:
     for output in range(trees.outputs):
         values = trees.values + (tree * trees.outputs + output) * LEAVES
         logits[output] = logits[output] + _looked_up(values, leaves)

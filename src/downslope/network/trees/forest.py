@@ -9,7 +9,7 @@ from downslope.kernels.runtime.compiling import entry_point
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros
 from downslope.network.passes.losses import loss_kind
-from downslope.network.trees.boosting import DEPTH, LEAVES, Growth, Trees, grow_trees, sweep_trees
+from downslope.network.trees.boosting import DEPTH, LEAVES, Growth, TreeArrays, grow_trees, sweep_trees
 from downslope.settings import Count, Positive, require
 
 _SINGLE = np.dtype(np.float32)
@@ -61,10 +61,10 @@ class Forest:
         parts = (np.concatenate([getattr(f, name) for f in forests]) for name in ("features", "cuts", "values"))
         return cls(forests[0].inputs, start.astype(_SINGLE), *parts)
 
-    def trees(self) -> Trees:
+    def trees(self) -> TreeArrays:
         """Describe the trees to compiled code."""
         addresses = map(address_of, (self.features, self.cuts, self.values))
-        return Trees(len(self.features), len(self.start), *addresses)
+        return TreeArrays(len(self.features), len(self.start), *addresses)
 
     def logits(self, X: np.ndarray) -> np.ndarray:
         """Return the outputs for a matrix of features."""
@@ -99,7 +99,8 @@ class Grower:
     """Grows trees on some rows, a few at a call. `y` has a column for each output, even for classes."""
 
     def __init__(self, X: np.ndarray, y: np.ndarray, weight: np.ndarray, start: np.ndarray, boosting: Boosting) -> None:
-        if not (X.size and len(X) == len(y) == len(weight) and boosting.odds.shape == (X.shape[1],)):
+        has_rows = X.size and len(X) == len(y) == len(weight)
+        if not has_rows or len(boosting.odds) != X.shape[1]:
             raise ValueError("Trees need some rows, with a target and a weight for each, and odds for each feature.")
         require(Count, tried=boosting.tried)
         require(Positive, prior=boosting.prior)
