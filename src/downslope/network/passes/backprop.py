@@ -95,7 +95,7 @@ def _forward(
         layer = job.layers[index]
         a, slope = values + layer.below, slopes + layer.below
         if index:
-            _activate(job, a, slope, layer.inputs)
+            activate(job.activation, a, slope, a, layer.inputs)
         rate, key = dropout_of(job, index, start)
         if rate:
             for i in range(layer.inputs):
@@ -104,15 +104,6 @@ def _forward(
         a[layer.inputs] = filled(a, 1)
         z, turned = values + layer.above, values + layer.turned
         transposed_times(z, layer.weights, layer.inputs + 1, layer.outputs, a, count, turned, errands)
-
-
-@compiled
-def _activate(job: Propagation, a: Pointer[Lanes], slope: Pointer[Lanes], units: int) -> None:
-    kind, goes_back = job.activation, job.gradient_share
-    for i in range(units):
-        a[i], its_slope = activate(kind, a[i])
-        if goes_back:
-            slope[i] = its_slope
 
 
 @compiled

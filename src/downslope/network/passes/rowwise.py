@@ -85,10 +85,10 @@ def _forward(
 def _activate_inputs(job: Propagation, index: int, a: Pointer[Lanes], slope: Pointer[Lanes], place: int) -> None:
     inputs = job.layers[index].inputs
     rate, key = dropout_of(job, index, place)
-    for part in range(parts_of(a, inputs)):
-        if index:
-            a[part], slope[part] = activate(job.activation, a[part])
-        if rate:
+    if index:
+        activate(job.activation, a, slope, a, parts_of(a, inputs))
+    if rate:
+        for part in range(parts_of(a, inputs)):
             kept = dropout_factors(a, rate, key + part * width(a) * UNIT_STEP, UNIT_STEP)
             a[part], slope[part] = a[part] * kept, slope[part] * kept
     reals(a)[inputs] = 1

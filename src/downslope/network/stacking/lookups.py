@@ -150,8 +150,7 @@ def _finish(job: Lookup, index: int, units: Pointer[Lanes], start: int, count: i
     z, parameters = units + head.first_unit, head.parameters
     for layer in range(head.depth):
         inputs, outputs = head.sizes[layer], head.sizes[layer + 1]
-        for i in range(inputs):
-            a[i] = activate(head.activation, z[i])[0]
+        activate(head.activation, a, later, z, inputs)  # the slopes are not wanted, and are overwritten
         a[inputs] = filled(a, 1)
         transposed_times(later, parameters, inputs + 1, outputs, a, count, later, job.errands)
         z, parameters = later, parameters + (inputs + 1) * outputs
