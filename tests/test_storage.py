@@ -25,7 +25,7 @@ def test_a_failed_write_keeps_the_earlier_file_and_leaves_nothing_behind(saved):
     with pytest.raises(KeyboardInterrupt), replacing(saved) as draft:
         draft.write_text("half")
         raise KeyboardInterrupt
-    with pytest.raises(ValueError, match="allow_pickle"):
+    with pytest.raises(ValueError, match="no arrays of Python objects"):
         write_archive(saved, "model", 2, {"code": np.array([print])})
     assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])
 

@@ -70,6 +70,8 @@ def write_archive(path: StrPath, kind: str, version: int, content: Mapping[str, 
             return value.item()
         if not isinstance(value, np.ndarray):
             raise TypeError(f"Cannot save {value!r}: a {kind} file holds only arrays and JSON.")
+        if value.dtype.hasobject:  # NumPy would pickle it
+            raise ValueError(f"Cannot save {value!r}: a {kind} file holds no arrays of Python objects.")
         name = str(len(arrays))
         arrays[name] = value
         return {"$array": name}
@@ -77,7 +79,7 @@ def write_archive(path: StrPath, kind: str, version: int, content: Mapping[str, 
     header = json.dumps({"kind": kind, "version": version, "content": content}, default=set_aside)
     arrays[_HEADER] = np.frombuffer(header.encode(), np.uint8)
     with replacing(path) as draft, draft.open("wb") as file:
-        np.savez(file, allow_pickle=False, **arrays)
+        np.savez(file, **arrays)
 
 
 def read_archive(path: StrPath, kind: str, version: int) -> dict[str, Any]:
