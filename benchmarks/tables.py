@@ -26,7 +26,7 @@ from benchmarks.timing import print_table
 from downslope.tables import Schema, read_table
 from downslope.tables.encoding.encoder import Encoder
 
-DIALECTS = {"commas": {}, "semicolons, decimal commas": {"sep": ";", "decimal": ","}}
+DIALECTS = {"Commas": {}, "Semicolons, decimal commas": {"sep": ";", "decimal": ","}}
 
 
 def write_table(path: Path, rows: int, dialect: dict) -> None:
@@ -98,7 +98,14 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     rows = parser.parse_args().rows
     with tempfile.TemporaryDirectory() as folder:
-        header = ["File", "Peer, s", "Downslope, s", "Ratio", "Encoded widths", "Peak memory / result"]
+        header = [
+            "File",
+            "Peer, s",
+            "Downslope, s",
+            "Ours over the peer's",
+            "Inputs",
+            "Peak memory over frame and matrix",
+        ]
         print_table(header, reading(Path(folder), rows))
         print_table(["Rows", "`downslope predict`, s"], predicting(Path(folder), rows))
 

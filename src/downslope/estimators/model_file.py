@@ -23,7 +23,7 @@ from downslope.tables.encoding.encoder import Encoder
 from downslope.tables.encoding.extents import Extents
 from downslope.tables.encoding.numbers import Numbers, no_limits
 from downslope.tables.task.targets import Classes, Target
-from downslope.tables.task.trend import Line, Trend
+from downslope.tables.task.trend import Trend, TrendLine
 from downslope.tables.task.values import Amounts, Values
 
 _FORMAT = ("model", 2)
@@ -174,7 +174,7 @@ def _target_from_dict(content: dict[str, Any]) -> Target:
         if not (shaped and np.isfinite([mean, scale]).all() and (scale > 0).all() and (floor <= 0).all()):
             raise ValueError("the target's scaling is impossible")
         kind = {Values.loss: Values, Amounts.loss: Amounts}[content["loss"]]
-        return kind(mean, scale, floor, Trend(tuple(Line(**line) for line in content["trend"])))
+        return kind(mean, scale, floor, Trend(tuple(TrendLine(**line) for line in content["trend"])))
     labels = content["classes"]
     labels = np.array(labels, object) if isinstance(labels, list) else labels
     if labels.ndim != 1 or not 0 < len(labels) == len(set(labels)):

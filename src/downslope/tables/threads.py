@@ -10,12 +10,12 @@ import pyarrow as pa
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CELLS_WORTH_SHARING = 100_000
+_ROWS_WORTH_SHARING = 10_000
 
 
-def readers_for(cells: int) -> int:
-    """Return the threads for reading so many cells: as many as Arrow takes, unless the cells are few."""
-    return pa.cpu_count() if cells > _CELLS_WORTH_SHARING else 1
+def readers_for(rows: int) -> int:
+    """Return the threads for reading columns of so many rows: as many as Arrow takes, unless they are short."""
+    return pa.cpu_count() if rows > _ROWS_WORTH_SHARING else 1
 
 
 def map_on_threads(

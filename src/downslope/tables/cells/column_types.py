@@ -105,7 +105,7 @@ class Typist:
 
     def type_columns(self, columns: Sequence[pd.Series]) -> dict[Hashable, pd.Series]:
         """Return each column as numbers, dates or labels."""
-        gaps, workers = self._gaps(GAPS_AMONG_NUMBERS), readers_for(sum(map(len, columns)))
+        gaps, workers = self._gaps(GAPS_AMONG_NUMBERS), readers_for(max(map(len, columns), default=0))
         spellings = self._origin.spellings
         texts = map_on_threads(lambda series: _Text(series, spellings[str(series.name)], gaps), columns, workers)
         valued = [text for text in texts if text.values]

@@ -104,7 +104,10 @@ class Dates:
         """Return the cells that have yet to be read and may be dates, spelled so that no parser need guess."""
         text = _respelled(self._rest, {_IN_ANY_ORDER: _YEAR_FIRST[order], **_CENTURIES})
         text = text[text.str.match(_IS_DATE)]
-        return text.str.replace("|".join(_ZONES), lambda name: f"{_ZONES[name[0]]:+03}00", regex=True)
+        zones = "|".join(_ZONES)
+        if not text.str.contains(zones).any():  # replacing goes cell by cell, in Python
+            return text
+        return text.str.replace(zones, lambda name: f"{_ZONES[name[0]]:+03}00", regex=True)
 
 
 def look_like_serials(name: object, numbers: np.ndarray) -> bool:

@@ -62,7 +62,7 @@ class Schema:
         log.refuse("ambiguous")
         origin = Origin.of(frame)
         columns = dict(frame.items())
-        learned = map_on_threads(lambda name: learn_column(name, columns[name], origin), names, readers_for(frame.size))
+        learned = map_on_threads(lambda name: learn_column(name, columns[name], origin), names, readers_for(len(frame)))
         excused = _FOR_WANT_OF_ROWS if keep_constant else ()
         flaws = {column.name: flaw for column, flaw in learned if flaw and flaw not in excused}
         if len(flaws) == len(names):

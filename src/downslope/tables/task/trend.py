@@ -27,7 +27,7 @@ _OWN_VARIANCE = 0.25
 
 
 @dataclass(frozen=True)
-class Line:
+class TrendLine:
     """One output's slope along one column.
 
     Attributes:
@@ -74,7 +74,7 @@ class Line:
 class Trend:
     """Lines along some of a table's dates and numbers. The networks learn only what these leave unexplained."""
 
-    lines: tuple[Line, ...] = ()
+    lines: tuple[TrendLine, ...] = ()
 
     @classmethod
     def learn(cls, table: Typed, y: np.ndarray) -> Self:
@@ -93,7 +93,7 @@ class Trend:
                 low, high = float(values.min()), float(values.max())
                 reach = max(_REACH * (high - low), _DATE_REACH if column in table.dates else 0)
                 below, above = (reach if steady else 0.0 for steady in ends)
-                lines.append(Line(column, output, slope, float(values.mean()), low, high, below, above, wander))
+                lines.append(TrendLine(column, output, slope, float(values.mean()), low, high, below, above, wander))
         return cls(tuple(lines))
 
     def effects(self, table: Typed) -> np.ndarray | None:
