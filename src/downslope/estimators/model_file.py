@@ -115,12 +115,11 @@ def _check_agreement(model: Model) -> None:
 
 
 def _member_to_dict(member: Member) -> dict[str, Any]:
-    curves = {name: np.array(getattr(member, name), np.float64) for name in _CURVES}
-    return vars(member) | curves | {"network": member.network.state_dict(training=False)}
+    return vars(member) | {"network": member.network.state_dict(training=False)}
 
 
 def _member_from_dict(content: dict[str, Any]) -> Member:
-    fields = content | {name: content[name].tolist() for name in _CURVES}
+    fields = content | {name: list(map(float, content[name])) for name in _CURVES}
     fields["network"] = Network.from_state_dict(content["network"])
     member = Member(**fields)
     require(NonNegative, weight=member.weight)
