@@ -56,13 +56,13 @@ def ours(path: Path, dialect: dict) -> tuple[pd.DataFrame, np.ndarray]:
     return frame, Encoder().fit_transform(Schema.learn(frame).apply(frame), workers=cpu_count())  # as `fit` does
 
 
-def measure(job: Callable, path: Path, dialect: dict) -> tuple[float, int, float]:
-    """Return the seconds, the encoded width, and the process's peak memory over the size of the results."""
+def measure(job: Callable, path: Path, dialect: dict) -> tuple[float, float]:
+    """Return the seconds, and the process's peak memory over the size of the results."""
     start = time.perf_counter()
     frame, matrix = job(path, dialect)
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return seconds, matrix.shape[1], peak / (frame.memory_usage(deep=True).sum() + matrix.nbytes)
+    return seconds, peak / (frame.memory_usage(deep=True).sum() + matrix.nbytes)
 
 
 def in_fresh_process(function: Callable, *arguments: object):
@@ -75,7 +75,7 @@ def reading(folder: Path, rows: int):
     for name, dialect in DIALECTS.items():
         in_fresh_process(write_table, path, rows, dialect)
         theirs, mine = (in_fresh_process(measure, job, path, dialect) for job in (peer, ours))
-        yield name, theirs[0], mine[0], mine[0] / theirs[0], f"{theirs[1]} / {mine[1]}", mine[2]
+        yield name, theirs[0], mine[0], mine[0] / theirs[0], mine[1]
 
 
 def command(*words: object) -> float:
