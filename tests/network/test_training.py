@@ -70,6 +70,17 @@ def test_every_rule_steps_as_it_does_in_an_optimizer(rule_class):
         assert_array_equal(net.parameters, by_hand.parameters)
 
 
+def test_each_array_draws_its_own_noise_as_in_an_optimizer():
+    class Shaken(ds.Rule):
+        def update(self, w, g, state, lr, t):
+            return w + lr * ds.noise(w)
+
+    net, by_hand = trained(Shaken(lr=0.1), epochs=1, batch_size=None)[0], network()
+    arrays = [array for layer in zip(by_hand.weights, by_hand.biases, strict=True) for array in layer]
+    ds.Optimizer(arrays, Shaken(lr=0.1), seed=0).step(list(map(np.zeros_like, arrays)))
+    assert_array_equal(net.parameters, by_hand.parameters)
+
+
 @pytest.mark.parametrize("rows", [1, 2, 3, 17, 64, 1000])
 def test_each_epoch_takes_every_row_once_with_its_own_target_in_a_new_order(rows):
     net, numbers = ds.Network([1, 1], "squared_error", dtype="float64"), np.arange(rows, dtype=float)

@@ -9,6 +9,7 @@ import numpy as np
 from downslope.kernels.runtime.pointers import address_of, aligned_zeros, struct
 from downslope.kernels.updates.job import GRADIENT
 from downslope.network.crew import Crew, CrewSpec
+from downslope.network.merging import merge_if_alike
 from downslope.network.passes.architecture import Architecture
 from downslope.network.passes.workspace import Workspace
 from downslope.rules import Rule
@@ -59,6 +60,7 @@ class TrainingState:
         self.weights, self.gradient, self.shown = (aligned_zeros(count, network_weights.dtype) for _ in range(3))
         self.stepper = Stepper(self._named(self.weights), rule, options, threads=1)
         self.stepper.updater.arrays[:, GRADIENT] = [address_of(g) for g in self._named(self.gradient).values()]
+        merge_if_alike(self.stepper)
         self.key = int(np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0] >> 1)  # for its draws
         self._crew: Crew | None = None
         self.forget_best()
