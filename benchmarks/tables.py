@@ -88,6 +88,7 @@ def predicting(folder: Path, rows: int):
     path, model = folder / "table.csv", folder / "model.npz"
     write_table(path, 2000, {})
     command("train", path, "--target", "label1", "--out", model)
+    command("predict", model, path, "--out", folder / "predictions.csv")  # compiles, if nothing is cached
     for size in (1, rows // 10, rows):
         write_table(path, size, {})
         yield f"{size:,}", command("predict", model, path, "--out", folder / "predictions.csv")
@@ -103,7 +104,6 @@ def main() -> None:
             "Peer, s",
             "Downslope, s",
             "Ours over the peer's",
-            "Inputs",
             "Peak memory over frame and matrix",
         ]
         print_table(header, reading(Path(folder), rows))
