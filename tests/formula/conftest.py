@@ -1,5 +1,6 @@
 """The ways in which a rule can run, behind one interface, and NumPy running it as it is written."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,15 +21,23 @@ def on_arrays(rule, start, gradients, **options):
     return weights
 
 
-def on_tensors(rule, start, gradients, **options):
+def on_tensors(rule, start, gradients, laid_out=torch.clone, **options):
     """A rule sees a tensor's axes in reverse."""
-    tensors = [torch.tensor(w.T.copy()) for w in start]
+    tensors = [laid_out(torch.tensor(w.T.copy())) for w in start]
     optimizer = downslope.torch.Optimizer(tensors, rule, **options)
     for step in gradients:
         for tensor, g in zip(tensors, step, strict=True):
             tensor.grad = None if g is None else torch.tensor(g.T.copy())
         optimizer.step()
     return [tensor.numpy().T for tensor in tensors]
+
+
+@pytest.fixture
+def follow_first_axis_innermost():
+    def laid_out(tensor):
+        return tensor.movedim(0, -1).contiguous().movedim(-1, 0)
+
+    return partial(on_tensors, laid_out=laid_out)
 
 
 @pytest.fixture(params=["arrays", "kernels", "tensors"])

@@ -58,3 +58,9 @@ def test_a_random_formula_follows_numpy(seed, follow, follow_numpy, problem):
     np.testing.assert_allclose(
         follow(Tangled(seed=seed), *inputs), follow_numpy(Tangled(seed=seed), *inputs), atol=1e-10
     )
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_order_of_the_axes_in_memory_changes_nothing(seed, follow_first_axis_innermost, follow_numpy, problem):
+    rule, inputs = Tangled(seed=seed), problem([(2, 3, 4), (4, 9), (3, 3, 3), (2, 1, 3, 4)][seed])
+    np.testing.assert_allclose(follow_first_axis_innermost(rule, *inputs), follow_numpy(rule, *inputs), atol=1e-10)

@@ -41,7 +41,7 @@ def _summing_together(members: list[Member]) -> Iterable[list[int]]:
 def _batch_class(member: Member) -> type[Batch]:
     p, whole = member.parameter, member.part.formula.shape is not None
     if is_plain(p) and is_dense(p) and p.numel() and p.data_ptr() and not p.is_complex():
-        if p.is_cpu and (p.is_contiguous() or not whole):
+        if p.is_cpu:
             return CpuBatch
         if p.is_cuda and not whole and not torch.version.hip:
             return CudaBatch

@@ -3,18 +3,21 @@
 import torch
 from torch import Tensor
 
+from downslope.formula.reordering import reordered
 from downslope.kernels.runtime.threads import team_for
 from downslope.kernels.updates.job import GRADIENT, SLOTS, WEIGHTS
-from downslope.kernels.updates.updater import Updater
+from downslope.kernels.updates.updater import Part, Updater
 from downslope.torch.backends.tensors import Batch, Member
 from downslope.torch.private import parallel_for
+from downslope.torch.running.memory import outermost_first
 
 
 class CpuBatch(Batch):
     """Dense tensors of any floating dtype, all in one compiled call."""
 
     def __init__(self, members: list[Member]) -> None:
-        self.updater = updater = Updater([member.part for member in members], threads=1)
+        self.parts = list(map(_as_stored, members))
+        self.updater = updater = Updater(self.parts, threads=1)
         self.members, self.clocks, self.constants = members, updater.clocks, updater.constants
         for addresses, member in zip(updater.arrays, members, strict=True):
             addresses[WEIGHTS] = member.parameter.data_ptr()
@@ -45,3 +48,10 @@ class CpuBatch(Batch):
         updater.job.scale = scale
         self._gradients[:] = addresses
         updater.rates[:] = rates[: len(updater.rates)]
+
+
+def _as_stored(member: Member) -> Part:
+    p, _, part = member
+    if p.is_contiguous() or part.formula.shape is None:
+        return part
+    return part._replace(formula=reordered(part.formula, outermost_first(p)))

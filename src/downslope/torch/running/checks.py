@@ -40,8 +40,8 @@ class GuardedBatch:
         batch = self._batch
         batch.prepare(addresses, rates, 1.0)
         if self._made_for != (now := (batch.constants.tobytes(), batch.updater.job.team.shares)):
-            pairs = zip(batch.members, batch.constants.tolist(), strict=True)
-            parts = [part._replace(constants=tuple(row[: len(part.constants)])) for (_, _, part), row in pairs]
+            pairs = zip(batch.parts, batch.constants.tolist(), strict=True)
+            parts = [part._replace(constants=tuple(row[: len(part.constants)])) for part, row in pairs]
             arrays = [list(map(_memory_of, (member.parameter, *member.slots))) for member in batch.members]
             self._guarded, self._made_for = GuardedUpdater(batch.updater, parts, arrays), now
         self._guarded.forget_ranges()  # torch's state is the user's to write to

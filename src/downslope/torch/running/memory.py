@@ -18,8 +18,12 @@ def is_dense(tensor: Tensor) -> bool:
     """Whether it fills a block of memory, in any order of its axes."""
     if tensor.is_contiguous():
         return True
-    outermost_first = sorted(range(tensor.ndim), key=tensor.stride)[::-1]
-    return tensor.permute(outermost_first).is_contiguous()
+    return tensor.permute(outermost_first(tensor)).is_contiguous()
+
+
+def outermost_first(tensor: Tensor) -> tuple[int, ...]:
+    """Its axes, in the order that they have in memory."""
+    return tuple(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
 
 
 def same_layout(first: Tensor, second: Tensor) -> bool:
