@@ -23,6 +23,17 @@ def test_the_threads_follow_the_machine_as_it_changes(unit):
         assert slowdown(pacer, step_seconds, max(5, 30_000 * unit), random) < 1.07
 
 
+def test_a_second_core_is_not_judged_while_it_warms_up():
+    pacer, busy, steps = Pacer([1, 2], Turn(threads=1, slices=1)), 0.0, {1: 0, 2: 0}
+    for _ in range(40):
+        threads, slices = pacer.turn
+        step = 65e-6 if threads == 1 else 80e-6 if busy < 0.003 else 50e-6
+        pacer.record(slices, slices * step)
+        busy = busy + slices * step if threads == 2 else 0.0
+        steps[threads] += slices
+    assert steps[2] > 4 * steps[1]
+
+
 def test_turns_stay_short_enough_for_an_interrupt():
     pacer = Pacer([1], Turn(threads=1, slices=5000))
     pacer.record(5000, 2.0)
