@@ -119,7 +119,7 @@ def _member_to_dict(member: Member) -> dict[str, Any]:
 
 
 def _member_from_dict(content: dict[str, Any]) -> Member:
-    fields = content | {name: list(map(float, content[name])) for name in _CURVES}
+    fields: dict[str, Any] = content | {name: list(map(float, content[name])) for name in _CURVES}
     fields["network"] = Network.from_state_dict(content["network"])
     member = Member(**fields)
     require(NonNegative, weight=member.weight)

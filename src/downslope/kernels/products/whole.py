@@ -84,8 +84,10 @@ def fill_panel(
         return
     stride, lanes = matrix.row_stride, width(panel)
     for i in range(rows):
-        row = corner + i * stride
-        panel[i] = gathered(panel, row, lanes) if columns == lanes else gathered(panel, row, columns)  # masks are slow
+        if columns == lanes:  # which needs no mask
+            panel[i] = gathered(panel, corner + i * stride, lanes)
+        else:
+            panel[i] = gathered(panel, corner + i * stride, columns)
 
 
 @compiled

@@ -8,11 +8,11 @@ import torch
 
 from downslope.torch.backends.cpu import CpuBatch
 from downslope.torch.backends.cuda import CudaBatch
-from downslope.torch.backends.tensors import Batch, Member, TensorBatch
+from downslope.torch.backends.tensors import Batch, BatchMember, TensorBatch
 from downslope.torch.running.memory import is_dense, is_plain, sharing_memory
 
 
-def batched(members: list[Member]) -> list[Batch]:
+def batched(members: list[BatchMember]) -> list[Batch]:
     """Sort members by who can update them. Those that share memory take turns, as they do in torch."""
     sharing = sharing_memory([member.parameter for member in members])
     keys: list[Any] = [
@@ -29,7 +29,7 @@ def batched(members: list[Member]) -> list[Batch]:
     return [kind(chosen) for (kind, *_), chosen in batches.items()]
 
 
-def _summing_together(members: list[Member]) -> Iterable[list[int]]:
+def _summing_together(members: list[BatchMember]) -> Iterable[list[int]]:
     """The positions of the members of each group whose rule takes totals, and which must so be in one batch."""
     groups = defaultdict(list)
     for index, (_, _, part) in enumerate(members):
@@ -38,7 +38,7 @@ def _summing_together(members: list[Member]) -> Iterable[list[int]]:
     return groups.values()
 
 
-def _batch_class(member: Member) -> type[Batch]:
+def _batch_class(member: BatchMember) -> type[Batch]:
     p, whole = member.parameter, member.part.formula.shape is not None
     if is_plain(p) and is_dense(p) and p.numel() and p.data_ptr() and not p.is_complex():
         if p.is_cpu:

@@ -7,7 +7,7 @@ from downslope.formula.reordering import reordered
 from downslope.kernels.runtime.threads import team_for
 from downslope.kernels.updates.job import GRADIENT, SLOTS, WEIGHTS
 from downslope.kernels.updates.updater import Part, Updater
-from downslope.torch.backends.tensors import Batch, Member
+from downslope.torch.backends.tensors import Batch, BatchMember
 from downslope.torch.private import parallel_for
 from downslope.torch.running.memory import outermost_first
 
@@ -15,7 +15,7 @@ from downslope.torch.running.memory import outermost_first
 class CpuBatch(Batch):
     """Dense tensors of any floating dtype, all in one compiled call."""
 
-    def __init__(self, members: list[Member]) -> None:
+    def __init__(self, members: list[BatchMember]) -> None:
         self.parts = list(map(_as_stored, members))
         self.updater = updater = Updater(self.parts, threads=1)
         self.members, self.clocks, self.constants = members, updater.clocks, updater.constants
@@ -50,7 +50,7 @@ class CpuBatch(Batch):
         updater.rates[:] = rates[: len(updater.rates)]
 
 
-def _as_stored(member: Member) -> Part:
+def _as_stored(member: BatchMember) -> Part:
     p, _, part = member
     if p.is_contiguous() or part.formula.shape is None:
         return part

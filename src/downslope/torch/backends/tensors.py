@@ -20,7 +20,7 @@ from downslope.torch.state import States, precision_of
 _CHUNK = 2**24  # values updated together, which bounds the memory that temporaries take
 
 
-class Member(NamedTuple):
+class BatchMember(NamedTuple):
     """A parameter to update."""
 
     parameter: Tensor
@@ -35,7 +35,7 @@ class Member(NamedTuple):
 class Batch:
     """Members that are updated together. `clocks` and `constants` have a row for each, as an `Updater`'s do."""
 
-    def __init__(self, members: list[Member]) -> None:
+    def __init__(self, members: list[BatchMember]) -> None:
         parts = [member.part for member in members]
         self.members = members
         self.clocks = np.zeros((len(parts), 1 + max(len(part.formula.scalars) for part in parts)))
@@ -64,7 +64,7 @@ class TensorBatch(Batch):
 
     chunk: float = _CHUNK
 
-    def __init__(self, members: list[Member]) -> None:
+    def __init__(self, members: list[BatchMember]) -> None:
         super().__init__(members)
         require_matching_totals([member.part for member in members])
         formulas: dict[Formula, int] = {}

@@ -19,7 +19,7 @@ from downslope.stepping.routine import Routine
 from downslope.torch import shards
 from downslope.torch.backends.choosing import batched
 from downslope.torch.backends.cpu import CpuBatch
-from downslope.torch.backends.tensors import Batch, Member
+from downslope.torch.backends.tensors import Batch, BatchMember
 from downslope.torch.running.checks import GuardedBatch
 from downslope.torch.running.constants import GroupConstants
 from downslope.torch.running.gradients import Gradients, conformed, require_shape
@@ -37,7 +37,7 @@ class _Task(NamedTuple):
     parameter: Tensor
     kind: Kind
     routine: Routine
-    member: Member  # the parameter, or its local shard
+    member: BatchMember  # the parameter, or its local shard
 
 
 class StepPlan:
@@ -83,7 +83,8 @@ class StepPlan:
             if formula.slots:
                 prepare_slots(p, routine, self._states[p])
             seed = self._options.seed_for(index, position)
-            member = Member(p, self._states, Part(formula, routine.constants, kind.storage, p.numel(), index, seed))
+            part = Part(formula, routine.constants, kind.storage, p.numel(), index, seed)
+            member = BatchMember(p, self._states, part)
             if shards.is_sharded(p) and formula.shape is None:
                 member = standing_in(member, shards.local(p), list(map(shards.local, member.slots)))
             yield _Task(p, kind, routine, member)
@@ -174,7 +175,7 @@ class StepPlan:
         return by_rows
 
 
-def _batches(members: list[Member]) -> list[Batch]:
+def _batches(members: list[BatchMember]) -> list[Batch]:
     """Sharded parameters are gathered one at a time, unless their group must be together for its totals."""
     summing = {part.group for p, _, part in members if shards.is_sharded(p) and part.formula.totals}
     alone = [member for member in members if member.part.group not in summing]

@@ -5,13 +5,13 @@ from torch import Tensor
 
 from downslope.torch import shards
 from downslope.torch.backends.choosing import batched
-from downslope.torch.backends.tensors import Batch, Member
+from downslope.torch.backends.tensors import Batch, BatchMember
 
 
-def standing_in(member: Member, weights: Tensor, slots: list[Tensor]) -> Member:
+def standing_in(member: BatchMember, weights: Tensor, slots: list[Tensor]) -> BatchMember:
     """Return a member that has the same update made to other tensors."""
     state = {name: slot for (name, _), slot in zip(member.part.formula.slots, slots, strict=True)}
-    return Member(weights, {weights: state}, member.part._replace(size=weights.numel()))
+    return BatchMember(weights, {weights: state}, member.part._replace(size=weights.numel()))
 
 
 class GatheredBatch(Batch):
