@@ -61,7 +61,7 @@ def _ranking(results: Results) -> str:
     behind = sorted((row for row in others if not (row.tied or row.failed)), key=lambda row: row.ratio)
     gaps = [f"{row.label} ({excess(row.ratio, results.unit)})" for row in behind]
     if len(gaps) > _NAMED:
-        sentences.append(f"{len(gaps)} others are clearly behind, from {gaps[0]} to {gaps[-1]}.")
+        sentences.append(f"Another {len(gaps)} are clearly behind, from {gaps[0]} to {gaps[-1]}.")
     elif gaps:
         sentences.append(f"{listing(gaps)} {'is' if len(gaps) == 1 else 'are'} clearly behind.")
     if failed := [row.label for row in others if row.failed]:
