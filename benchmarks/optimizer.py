@@ -11,6 +11,7 @@ import downslope as ds
 from benchmarks.timing import print_table, race
 from downslope.rules import RULES
 
+TIMED_ELSEWHERE = {"ademamix", "lamb", "adafactor", "prodigy", "muon", "normuon", "soap"}  # by benchmarks.rules
 SIZES = [(40, 6), (10_000, 6), (100_000, 6), (1_000_000, 200), (1_000_000, 6), (30_000_000, 6)]
 
 TORCH = {name.lower(): kind for name, kind in vars(torch.optim).items() if name.lower() in RULES and name[0].isupper()}
@@ -88,7 +89,7 @@ def rules(large=30_000_000):
         return type(rule).__name__, *cells, f"{adding / 3 * passes / ours:.0%}"
 
     header = ["Rule", "torch's default, 1,000 values", "100,000", "Share of the memory limit, 30 million"]
-    print_table(header, (row(name) for name in RULES if name != "muon"))
+    print_table(header, (row(name) for name in RULES if name not in TIMED_ELSEWHERE))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """A comparison on a table: the runs, then the final model."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from downslope.comparison.contenders import Contender
 from downslope.comparison.results import values_of
 from downslope.comparison.running import Venue, run_comparison
-from downslope.comparison.tournament import Tournament
+from downslope.comparison.tournament import RunAll, Tournament
 from downslope.comparison.workers.pools import on_threads
 from downslope.tables import warn
 from downslope.workloads.table.arguments import Posed
@@ -49,9 +49,11 @@ def compare_on_table(
     plan = workload.plan
     effort = plan.effort.unless_given(tuning, repeats)
 
-    here = partial(on_threads, workload.run, venue.cores)
+    def here() -> AbstractContextManager[RunAll]:
+        workload.load_kernels()
+        return on_threads(workload.run, venue.cores)
+
     model_seconds = 0.1 * len(data.test.train) ** 0.5  # a rough fit to the model's and the baselines' time
-    workload.load_kernels()
     try:
         results, tournament = run_comparison(workload, effort, venue, here, ("Fitting the model", model_seconds))
     finally:
