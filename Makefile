@@ -6,7 +6,8 @@ UV := $(BIN)/uv --quiet
 PYTEST := -m pytest --numprocesses $(WORKERS) --dist loadfile
 OLDEST := .venv/oldest
 ARM := .venv/arm
-ARM_TESTS := tests/kernels tests/formula tests/rules/test_rules.py tests/rules/test_own_rules.py tests/network
+# Emulation is slow, so these are only the tests of machine code: not those of its cache, nor those that need JAX.
+ARM_TESTS := tests/kernels/test_threads.py tests/network tests/formula tests/rules/test_rules.py tests/rules/test_own_rules.py
 
 .PHONY: demo test test-oldest test-arm lint docs bench
 
