@@ -43,7 +43,8 @@ def is_in(cells: pa.Array, words: Collection[str]) -> np.ndarray:
 def without(cells: pa.Array, words: Collection[str]) -> pa.Array:
     """Return the cells with `words` made null."""
     unwanted = is_in(cells, words)
-    return pc.if_else(unwanted, None, cells) if unwanted.any() else cells
+    # Not by `pc.if_else`, which in pyarrow 18 garbles a slice of an array.
+    return cells.take(pa.array(np.arange(len(cells)), mask=unwanted)) if unwanted.any() else cells
 
 
 def count_of(cells: pa.Array, sign: str) -> int:
