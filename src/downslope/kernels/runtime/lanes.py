@@ -4,7 +4,6 @@ A panel is an array of `Lanes`, one for each unit of a layer. With the rows of d
 of any width fills it, and code that reads as if it handled one row handles them all.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,7 @@ from numba import types
 from downslope.kernels.runtime import vector_ir
 from downslope.kernels.runtime.host import PANEL_BYTES
 from downslope.kernels.runtime.pointers import LanesType, PointerType, define_operator, primitive, returning
-from downslope.kernels.runtime.vector_ir import INT, INT32, OPERATIONS, Value, constant, multiply_add, splat
+from downslope.kernels.runtime.vector_ir import INT, INT32, OPERATIONS, Value, constant, splat
 
 
 def lane_count(precision: np.dtype) -> int:
@@ -63,21 +62,8 @@ absolute, exp, maximum, where = (
 
 @primitive(_vector_among)
 def log(b: ir.IRBuilder, x: Value) -> Value:
-    """The logarithm of numbers that are positive and normal, or NaN. LLVM would call libm for each lane.
-
-    With x = 2ᵏ m and m between √½ and √2, it is k ln 2 + 2 (s + s³/3 + s⁵/5 + …), where s = (m - 1) / (m + 1).
-    """
-    kind, single = x.type, x.type.element == ir.FloatType()
-    size, mantissa, terms = (32, 23, 5) if single else (64, 52, 11)
-    bits = ir.VectorType(ir.IntType(size), kind.count)
-    pattern, shift = b.bitcast(x, bits), constant(bits, mantissa)
-    k = b.ashr(b.sub(pattern, b.bitcast(constant(kind, math.sqrt(0.5)), bits)), shift)
-    m = b.bitcast(b.sub(pattern, b.shl(k, shift)), kind)
-    s = b.fdiv(b.fsub(m, constant(kind, 1)), b.fadd(m, constant(kind, 1)))
-    series, square = b.fsub(x, x), b.fmul(s, s)  # zero, unless x is NaN
-    for term in reversed(range(terms)):
-        series = multiply_add(b, series, square, constant(kind, 2 / (2 * term + 1)))
-    return multiply_add(b, b.sitofp(k, kind), constant(kind, math.log(2)), b.fmul(s, series))
+    """For numbers that are positive and normal, or NaN."""
+    return vector_ir.positive_log(b, x, terms=5 if x.type.element == ir.FloatType() else 11)
 
 
 @primitive(lambda panel, number: panel.item)

@@ -207,6 +207,24 @@ def _exp(b: ir.IRBuilder, x: Value) -> Value:
     return b.fmul(series, b.bitcast(b.shl(b.bitcast(shifted, bits), constant(bits, mantissa)), x.type))
 
 
+def positive_log(b: ir.IRBuilder, x: Value, terms: int) -> Value:
+    """The logarithm of numbers that are positive and normal, or NaN. LLVM would call libm for each element.
+
+    With x = 2ᵏ m and m between √½ and √2, it is k ln 2 + 2 (s + s³/3 + s⁵/5 + …), where s = (m - 1) / (m + 1).
+    """
+    kind = x.type
+    size, mantissa = (32, 23) if kind.element == ir.FloatType() else (64, 52)
+    bits = ir.VectorType(ir.IntType(size), kind.count)
+    pattern, shift = b.bitcast(x, bits), constant(bits, mantissa)
+    k = b.ashr(b.sub(pattern, b.bitcast(constant(kind, math.sqrt(0.5)), bits)), shift)
+    m = b.bitcast(b.sub(pattern, b.shl(k, shift)), kind)
+    s = b.fdiv(b.fsub(m, constant(kind, 1)), b.fadd(m, constant(kind, 1)))
+    series, square = b.fsub(x, x), b.fmul(s, s)  # zero, unless x is NaN
+    for term in reversed(range(terms)):
+        series = multiply_add(b, series, square, constant(kind, 2 / (2 * term + 1)))
+    return multiply_add(b, b.sitofp(k, kind), constant(kind, math.log(2)), b.fmul(s, series))
+
+
 # The operations of `formula.symbols.ELEMENTWISE`. None is fused or reordered, so a vector and its tail round alike.
 OPERATIONS: dict[str, Callable[..., Value]] = {
     "add": ir.IRBuilder.fadd,

@@ -65,7 +65,8 @@ def _normal(b: ir.IRBuilder, kind: ir.VectorType, seed: Value, counter: Value, p
     terms = 7 if kind.element == TYPES["float32"] else 12
     angle = b.fmul(b.fsub(convert(b, v, kind), constant(kind, 0.5)), constant(kind, math.pi))
     sine = _odd_series(b, angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)])
-    return b.fmul(OPERATIONS["sqrt"](b, b.fmul(_log(b, u, kind, terms), constant(kind, -2))), sine)
+    log = vector_ir.positive_log(b, convert(b, u, kind), terms)
+    return b.fmul(OPERATIONS["sqrt"](b, b.fmul(log, constant(kind, -2))), sine)
 
 
 def _uniform(b: ir.IRBuilder, hashes: Value, shift: int) -> Value:
@@ -73,16 +74,6 @@ def _uniform(b: ir.IRBuilder, hashes: Value, shift: int) -> Value:
     words, singles = (ir.VectorType(kind, hashes.type.count) for kind in (INT32, TYPES["float32"]))
     part = b.and_(b.trunc(b.lshr(hashes, constant(hashes.type, shift)), words), constant(words, UNIFORM_PARTS - 1))
     return b.fmul(b.fadd(b.sitofp(part, singles), constant(singles, 0.5)), constant(singles, 1 / UNIFORM_PARTS))
-
-
-def _log(b: ir.IRBuilder, x: Value, kind: ir.VectorType, terms: int) -> Value:
-    """For a positive float32 x = 2ᵏ m, with m between √½ and √2: k log 2 + 2 artanh((m - 1) / (m + 1))."""
-    words = ir.VectorType(INT32, kind.count)
-    bits, mantissa = b.bitcast(x, words), constant(words, 23)
-    k = b.ashr(b.sub(bits, constant(words, 0x3F3504F3)), mantissa)  # less the bits of √½
-    m, one = convert(b, b.bitcast(b.sub(bits, b.shl(k, mantissa)), x.type), kind), constant(kind, 1)
-    rest = _odd_series(b, b.fdiv(b.fsub(m, one), b.fadd(m, one)), [2 / (2 * n + 1) for n in range(terms)])
-    return multiply_add(b, b.sitofp(k, kind), constant(kind, math.log(2)), rest)
 
 
 def _odd_series(b: ir.IRBuilder, x: Value, coefficients: list[float]) -> Value:

@@ -45,7 +45,7 @@ class Prover:
     """Owns a `Proof` for these parts of an updater, whose arrays start at these spans."""
 
     def __init__(self, updater: Updater, part: Part, members: list[int], first_spans: np.ndarray) -> None:
-        self._program = program = RangeProgram(part.formula, part.constants, part.storage == "float32")
+        self._program = program = RangeProgram(part)
         self._coming = (Range * (1 + len(part.formula.slots)))()
         addresses = []
         for member in members:

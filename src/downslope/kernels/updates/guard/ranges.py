@@ -14,6 +14,7 @@ from downslope.formula.symbols import CALLS, VIEWS, Node
 from downslope.formula.tracing import Formula
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.pointers import Pointer, struct
+from downslope.kernels.updates.updater import Part
 
 _OPERATIONS = (
     *("multiply", "add", "subtract", "divide", "cast", "square", "sqrt", "where", "negative", "absolute"),
@@ -59,16 +60,16 @@ class RangeProgram:
         results: the positions of the new weights, slots and scalars.
     """
 
-    def __init__(self, formula: Formula, constants: tuple[float, ...], single: bool) -> None:
+    def __init__(self, part: Part) -> None:
+        formula = part.formula
         names = ["g", "lr", "w", *(f"state.{name}" for name, _ in formula.slots), "t"]
         names += [f"state.{name}" for name, _ in formula.scalars]
         self.kept_numbers = [node for node in sorted(lower(formula).kept) if formula.nodes[node].shape is None]
-        self._inputs, self._constants = [*names, *self.kept_numbers], constants
+        self._inputs, self._constants = [*names, *self.kept_numbers], part.constants
         self._ranges = [(math.nan, math.nan)] * len(self._inputs)
         self._operations: list[Operation] = []
-        self._nodes, self._single = formula.nodes, single
-        epsilon = float(np.finfo(np.float32 if single else np.float64).eps)
-        self._others = {"epsilon": (epsilon, epsilon), "seed": (0.0, 2.0**53)}
+        self._nodes, self._single = formula.nodes, part.storage == "float32"
+        self._others = {"epsilon": (part.epsilon, part.epsilon), "seed": (0.0, 2.0**53)}
         self._known: set[int] = set()
         self._places: list[int] = []
         for index, node in enumerate(formula.nodes):
