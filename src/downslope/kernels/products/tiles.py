@@ -157,13 +157,19 @@ def transpose_rows(b: ir.IRBuilder, out: Value, out_stride: Value, data: Value, 
 
 
 def _transpose(b: ir.IRBuilder, out: Value, out_stride: Value, starts: Sequence[Value]) -> None:
-    """Swap the off-diagonal blocks of each size in turn."""
+    """Swap the off-diagonal blocks of each size down to 16 bytes. Within those, zipping rows takes fewer shuffles."""
     block = size = len(starts)
+    short = 16 // vector_ir.size_of(out.type.pointee)
     rows = [vector_ir.convert(b, load(b, start, size), ir.VectorType(out.type.pointee, size)) for start in starts]
     while block := block // 2:
-        upper = indices([size + j - block if j & block else j for j in range(size)])
-        lower = indices([size + j if j & block else j + block for j in range(size)])
-        rows = [b.shuffle_vector(rows[i & ~block], rows[i | block], lower if i & block else upper) for i in range(size)]
+        if block >= short:
+            upper = [size + j - block if j & block else j for j in range(size)]
+            lower = [place + block for place in upper]
+        else:
+            upper = [j % 2 * size + j // short * short + j % short // 2 for j in range(size)]
+            lower = [place + short // 2 for place in upper]
+        pairs = [(rows[i & ~block], rows[i | block]) for i in range(size)]
+        rows = [b.shuffle_vector(*pair, indices(lower if i & block else upper)) for i, pair in enumerate(pairs)]
     for i, row in enumerate(rows):
         store(b, row, b.gep(out, [b.mul(INT(i), out_stride)]))
 

@@ -98,10 +98,11 @@ def transpose(out: Pointer[Real], out_stride: int, matrix: Pointer[Real], stride
             for j in range(columns):
                 out[j * out_stride + i] = matrix[i * stride + j]
         return
-    for top in range(0, rows, side):
+    for top in range(0, rows, 2 * side):  # two squares fill each cache line of `out` while it is at hand
         for edge in range(0, columns, side):
-            i, j = min(top, rows - side), min(edge, columns - side)  # the last squares overlap those before
-            transpose_square(out + (j * out_stride + i), out_stride, matrix + (i * stride + j), stride)
+            for row in range(top, min(top + 2 * side, rows), side):
+                i, j = min(row, rows - side), min(edge, columns - side)  # the last squares overlap those before
+                transpose_square(out + (j * out_stride + i), out_stride, matrix + (i * stride + j), stride)
 
 
 @compiled
