@@ -60,6 +60,8 @@ TRAIN = """
     net = ds.Network([37, 45, 19, 3], activation="tanh")
     history = ds.train(net, X, (X[:, :2] > 0).sum(1), ds.Muon(0.02), 3, 70, dropout=0.1, threads=2)
     print(host.REGISTER_BYTES, *history.loss, *net.predict(X[:2]).ravel())
+    wide = ds.Network([37, 270, 259, 2])
+    print(*ds.train(wide, X, X[:, 0] > 0, ds.SGD(0.05), 3, None, threads=1).loss)
 """
 # AVX-512's shapes, which LLVM splits to fit whatever registers there are.
 WIDEST = """

@@ -16,7 +16,8 @@ from downslope.kernels.updates.job import Update
 from downslope.kernels.updates.rounds import update
 from downslope.network.crew import Crew
 from downslope.network.data.checks import Data, checked_indices
-from downslope.network.passes.propagation import Propagation, run_slice
+from downslope.network.passes.dealing import run_slice
+from downslope.network.passes.propagation import Propagation
 from downslope.network.state import Cursor, TrainingState
 
 _MOST_ORDERED_ROWS = 1 << 20

@@ -18,13 +18,18 @@ _BLOCK_SIZE = 1 << 15  # this many weights stay in the second
 
 @compiled
 def times(
-    out: Pointer[Lanes], matrix: Pointer[Real], rows: int, columns: int, panel: Pointer[Lanes], count: int
+    out: Pointer[Lanes], matrix: Pointer[Real], rows: int, columns: int, panels: Pointer[Lanes], stride: int, count: int
 ) -> None:
-    """out = matrix @ panel, for at least the first `count` lanes."""
-    lanes, block = width(panel), even_block(columns, _PANEL_DEPTH)
-    for k in range(0, columns, block):
-        depth = min(block, columns - k)
-        strip(reals(out), lanes, rows, _used(lanes, count), matrix + k, columns, 1, reals(panel + k), depth, k)
+    """out = matrix @ panel, for at least `count` rows of data. The panels lie `stride` apart, as do those of `out`."""
+    lanes, block = width(panels), even_block(columns, _PANEL_DEPTH)
+    height = rows if count <= lanes else even_block(rows, _BLOCK_SIZE // block)
+    for i in range(0, rows, height):
+        for k in range(0, columns, block):
+            left, depth = matrix + (i * columns + k), min(block, columns - k)
+            for n in range(0, count, lanes):
+                at, used = n // lanes * stride, _used(lanes, count - n)
+                right = reals(panels + (at + k))
+                strip(reals(out + (at + i)), lanes, min(height, rows - i), used, left, columns, 1, right, depth, k)
 
 
 @compiled
@@ -33,20 +38,23 @@ def transposed_times(
     matrix: Pointer[Real],
     rows: int,
     columns: int,
-    panel: Pointer[Lanes],
+    panels: Pointer[Lanes],
+    stride: int,
     count: int,
     wanted_next: Pointer[Lanes],
     errands: Pointer[int],
 ) -> None:
-    """out = matrixᵀ @ panel, for at least the first `count` lanes.
+    """out = matrixᵀ @ panel, as for `times`.
 
     Meanwhile it fetches as much of `wanted_next`, and runs errands before each of its tiles.
     """
-    lanes, block = width(panel), even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
-    used, wanted = _used(lanes, count), reals(wanted_next)
+    lanes, block = width(panels), even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
     for k in range(0, rows, block):
-        left, right, depth = matrix + k * columns, reals(panel + k), min(block, rows - k)
-        strip_of_columns(reals(out), lanes, columns, used, left, 1, columns, right, depth, k, wanted, errands)
+        left, depth = matrix + k * columns, min(block, rows - k)
+        for n in range(0, count, lanes):
+            at, used = n // lanes * stride, _used(lanes, count - n)
+            right, wanted = reals(panels + (at + k)), reals(wanted_next + at)
+            strip_of_columns(reals(out + at), lanes, columns, used, left, 1, columns, right, depth, k, wanted, errands)
 
 
 @compiled
@@ -67,11 +75,14 @@ def outer_sum(
     """
     lanes = width(a)
     jump, block = stride * lanes, lanes * even_block(-(-count // lanes), _OUTER_DEPTH // lanes)
-    for n in range(0, count, block):
-        left, depth, goes_on = reals(a) + n * stride, min(block, count - n), accumulate + n
-        for j in range(0, columns, lanes):
-            used, right, wanted = min(lanes, columns - j), reals(turned_b + j) + n * stride, wanted_next + j
-            strip_over_panels(out + j, columns, rows, used, left, lanes, 1, right, depth, goes_on, jump, wanted)
+    height = even_block(rows, _BLOCK_SIZE // block)
+    for i in range(0, rows, height):
+        for n in range(0, count, block):
+            left, depth, goes_on = reals(a + i) + n * stride, min(block, count - n), accumulate + n
+            for j in range(0, columns, lanes):
+                at, used, right = i * columns + j, min(lanes, columns - j), reals(turned_b + j) + n * stride
+                tall, wanted = min(height, rows - i), wanted_next + at
+                strip_over_panels(out + at, columns, tall, used, left, lanes, 1, right, depth, goes_on, jump, wanted)
 
 
 @compiled

@@ -2,22 +2,23 @@
 
 Rows of data go through the network a panel at a time (see `kernels.runtime.lanes`). A layer's biases follow its weights
 in memory as one more row, so each layer's input ends in a unit that is always 1, and biases need no code.
-
-Threads first share out the panels, for the forward and backward passes, and then the rows of the weight
-matrices, for the gradient. Neither cuts a sum in two, so the result is the same for any number of threads.
-
-Handing every activation from thread to thread is slow where a batch is large beside its network. There the even
-and the odd panels are two *strands*, each with its own sum for the gradient, so two threads need not meet until
-those are joined. One thread, or ten, takes the same two sums.
 """
 
-from downslope.kernels.products.matrices import outer_sum, times, transposed_times, turn
-from downslope.kernels.products.rows import gather
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, total, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, call, reals
 from downslope.kernels.runtime.threads import portion
 from downslope.network.passes.activations import activate
+from downslope.network.passes.dealing import (
+    ends_batch,
+    first_strand,
+    gradient_rows,
+    group_from,
+    has_whole_strands,
+    slots_of,
+)
+from downslope.network.passes.feeding import look_ahead, pick_rows, read_rows
+from downslope.network.passes.layers import Group, keep_errors, sum_gradient, weigh_errors, weigh_inputs
 from downslope.network.passes.losses import to_predictions
 from downslope.network.passes.propagation import (
     ROW_STEP,
@@ -25,116 +26,109 @@ from downslope.network.passes.propagation import (
     Propagation,
     dropout_factors,
     dropout_of,
-    ends_batch,
-    gradient_rows,
-    has_whole_strands,
-    look_ahead,
     loss_of,
     own_memory,
-    panel_count,
-    pick_rows,
-    read_targets,
     take_loss,
 )
 
 
 def panels_share(job: Propagation, share: int, shares: int) -> None:
     """Take one thread's panels forward, and then on to predictions, or to the loss and perhaps back."""
-    lanes = width(job.values)
-    errors, rows, errands = own_memory(job, share)
-    first, end = _slots(job, share, shares)
-    opening = _panel_in(job, first) * lanes
-    pick_rows(job, rows, job.start + opening, min(lanes, job.count - opening))
-    for slot in range(first, end):
-        values, panel = job.values + (slot if job.gradient_share else share) * job.height, _panel_in(job, slot)
-        start, count = job.start + panel * lanes, min(lanes, job.count - panel * lanes)
-        gather(values, job.inputs, rows, count)
-        read_targets(job, values, rows, count)
-        following = _panel_in(job, slot + 1) * lanes if slot + 1 < end else job.count + opening
-        look_ahead(job, rows, errands, job.start + following, min(lanes, job.count), job.tiles)
-        _forward(job, values, errors, errands, start, count)
-        if job.targets.columns:
-            loss_of(job, panel)[0] = take_loss(job, values, errors, count)
-        else:
-            loss_of(job, panel)[0] = _write_predictions(job, values, start, count)
+    errors, spare, rows, errands = own_memory(job, share)
+    slot, end = slots_of(job, share, shares)
+    start, count = opening = group_from(job, slot, end)
+    pick_rows(job, rows, job.start + start, count)
+    while slot < end:
+        values = job.values + (slot if job.gradient_share else share * job.group) * job.height
+        group = Group(values, start, count, errors, spare, errands)
+        for panel in range(_panels_in(group)):
+            at, _, used = _locate(job, group, panel)
+            read_rows(job, values + at, rows + panel * width(values), used)
+        slot += _panels_in(group)
+        start, count = group_from(job, slot, end) if slot < end else (job.count + opening[0], opening[1])
+        look_ahead(job, rows, errands, job.start + start, count, job.tiles * _panels_in(group))
+        _forward(job, group)
+        _conclude(job, group)
         if job.gradient_share:
-            _backward(job, values, errors, count)
+            _backward(job, group)
     if has_whole_strands(job):
         call(job.gradient_share, job, share, shares)
 
 
 @compiled
-def _slots(job: Propagation, share: int, shares: int) -> tuple[int, int]:
-    """A thread's range of slots. If some must take one more, they include the one with the short last panel."""
-    panels = panel_count(job)
-    if job.strands == 2:  # the last panel of an odd number is in the first strand
-        return portion(panels, share, shares)
-    first, end = portion(panels, shares - 1 - share, shares)
-    return panels - end, panels - first
+def _panels_in(group: Group) -> int:
+    return -(-group.rows // width(group.values))
 
 
 @compiled
-def _panel_in(job: Propagation, slot: int) -> int:
-    """Panels lie in memory, and are dealt to threads, one strand after the other."""
-    into_second = slot - _first_strand(job)
-    return slot * job.strands if into_second < 0 else 2 * into_second + 1
+def _locate(job: Propagation, group: Group, panel: int) -> tuple[int, int, int]:
+    """Where one of a group's panels is in memory, where its first row is in the slice, and how many rows it has."""
+    lanes = width(group.values)
+    return panel * job.height, group.start + panel * job.strands * lanes, min(lanes, group.rows - panel * lanes)
 
 
 @compiled
-def _first_strand(job: Propagation) -> int:
-    """Its number of panels."""
-    return panel_count(job) if job.strands == 1 else (panel_count(job) + 1) // 2
-
-
-@compiled
-def _forward(
-    job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], errands: Pointer[int], start: int, count: int
-) -> None:
+def _forward(job: Propagation, group: Group) -> None:
     """a ← f(Wᵀ a), layer by layer, keeping f's slopes. The last layer has no f."""
     for index in range(job.depth):
         layer = job.layers[index]
-        a, slope = values + layer.below, slopes + layer.below
-        if index:
-            activate(job.activation, a, slope, a, layer.inputs)
-        rate, key = dropout_of(job, index, start)
-        if rate:
-            for i in range(layer.inputs):
-                kept = dropout_factors(a, rate, key + i * UNIT_STEP, ROW_STEP)
-                a[i], slope[i] = a[i] * kept, slope[i] * kept
-        a[layer.inputs] = filled(a, 1)
-        z, turned = values + layer.above, values + layer.turned
-        transposed_times(z, layer.weights, layer.inputs + 1, layer.outputs, a, count, turned, errands)
+        for panel in range(_panels_in(group)):
+            at, start, _ = _locate(job, group, panel)
+            a, slope = group.values + (at + layer.below), group.errors + (at + layer.below)
+            if index:
+                activate(job.activation, a, slope, a, layer.inputs)
+            rate, key = dropout_of(job, index, job.start + start)
+            if rate:
+                for i in range(layer.inputs):
+                    kept = dropout_factors(a, rate, key + i * UNIT_STEP, ROW_STEP)
+                    a[i], slope[i] = a[i] * kept, slope[i] * kept
+            a[layer.inputs] = filled(a, 1)
+        weigh_inputs(job, layer, group)
 
 
 @compiled
-def _backward(job: Propagation, values: Pointer[Lanes], slopes: Pointer[Lanes], count: int) -> None:
+def _conclude(job: Propagation, group: Group) -> None:
+    for panel in range(_panels_in(group)):
+        at, start, count = _locate(job, group, panel)
+        loss = loss_of(job, start // width(group.values))
+        if job.targets.columns:
+            loss[0] = take_loss(job, group.values + at, group.errors + at, count)
+        else:
+            loss[0] = _write_predictions(job, group.values + at, job.start + start, count)
+
+
+@compiled
+def _backward(job: Propagation, group: Group) -> None:
     """δ ← (W δ) ⊙ f′, from the last layer to the first. Each δ takes the place of its slopes."""
-    product = slopes + job.height
+    products = group.errors + job.group * job.height
     for index in range(job.depth - 1, -1, -1):
         layer = job.layers[index]
-        delta, below = slopes + layer.above, slopes + layer.below
-        turn(values + layer.turned, delta, layer.outputs, count)
+        keep_errors(job, layer, group)
         if index:
-            times(product, layer.weights, layer.inputs, layer.outputs, delta, count)
-            for i in range(layer.inputs):
-                below[i] = product[i] * below[i]
+            weigh_errors(job, layer, group, products)
+            for panel in range(_panels_in(group)):
+                at = panel * job.height
+                product, below = products + at, group.errors + (at + layer.below)
+                for i in range(layer.inputs):
+                    below[i] = product[i] * below[i]
 
 
 def gradient_share(job: Propagation, share: int, shares: int) -> None:
     """∂L/∂W = Σ a δᵀ over the slice, for one thread's rows of the weight matrices."""
     lanes = width(job.values)
+    errors, spare, _, errands = own_memory(job, share)
     update_is_next = shares > 1 and job.strands == 1 and ends_batch(job)
     rounds, rest = divmod(job.count, job.strands * lanes)
     for strand in range(job.strands):
-        values = job.values + strand * _first_strand(job) * job.height
+        values = job.values + strand * first_strand(job) * job.height
         count = rounds * lanes + min(max(rest - strand * lanes, 0), lanes)
+        group = Group(values, strand * lanes, count, errors, spare, errands)
         for index in range(job.depth):
             layer = job.layers[index]
             first, end = gradient_rows(job, layer, strand, share, shares)
-            a, delta = values + (layer.below + first), values + layer.turned
             out = (layer.odd_gradient if strand else layer.gradient) + first * layer.outputs
             wanted = layer.weights + first * layer.outputs if update_is_next else out
-            outer_sum(out, end - first, layer.outputs, a, delta, job.height, count, job.accumulate, wanted)
+            sum_gradient(job, layer, group, out, first, end, wanted)
 
 
 def joining_share(job: Propagation, share: int, shares: int) -> None:

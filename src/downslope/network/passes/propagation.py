@@ -2,12 +2,11 @@
 
 import ctypes
 
-from downslope.kernels.products.errands import LEFT, spread_errands
-from downslope.kernels.products.rows import Source, add_errands, gather, scrambled, shuffle
+from downslope.kernels.products.rows import Source, scrambled
 from downslope.kernels.runtime.compiling import compiled
-from downslope.kernels.runtime.lanes import filled, total, uniform
-from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, address, struct
-from downslope.kernels.runtime.threads import Team, portion, relay, together
+from downslope.kernels.runtime.lanes import total, uniform
+from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, struct
+from downslope.kernels.runtime.threads import Team
 from downslope.network.passes.losses import loss_and_errors
 
 # Whether a unit is dropped for a row is a hash of a key, which goes up by these from one row or unit to the next.
@@ -24,7 +23,10 @@ class Layer(ctypes.Structure):
     below: int  # where its inputs start among a panel's units
     above: int  # and its outputs
     turned: int  # where a panel keeps the errors of its outputs, laid out by `turn`
-    cost: int  # of one row of its gradient
+    is_wide: int  # enough that passing over zeros may pay
+    live: float  # if so, about how much of its outputs' errors is not zero, in the slice in hand
+    full_cost: int  # of one row of its gradient
+    cost: int  # and what is left of that after passing over zeros
     cost_before: int
 
 
@@ -59,8 +61,11 @@ class Propagation(ctypes.Structure):
     panel_rows: int  # one for each lane; or just one, for `rowwise`
     capacity: int  # the rows in a slice
     strands: int  # 2 if the even and the odd panels each have their own sum for the gradient, or else 1
-    values: Pointer[Lanes]  # for each panel in a slice; or for each thread, if there is no backward pass
-    errors: Pointer[Lanes]  # for each thread (in `rowwise`, each row): slopes, which become errors, and a spare panel
+    group: int  # the most panels that go through a layer together
+    values: Pointer[Lanes]  # for each panel in a slice; or for each thread's group, if there is no backward pass
+    errors: Pointer[Lanes]  # for each thread's group (in `rowwise`, each row): slopes, then errors; and products
+    spare: Pointer[Lanes]  # for each thread's sparse products
+    spare_apart: int
     lists: Pointer[int]  # for each thread: the numbers of some rows, and then errands
     lists_apart: int
     errands_at: int
@@ -73,33 +78,10 @@ class Propagation(ctypes.Structure):
     panels_share: int
     gradient_share: int
     joining_share: int
-
-
-@compiled
-def run_slice(job: Propagation, loss: float) -> float:
-    """Run the slice in hand through the network, and return `loss` plus its rows' losses."""
-    if job.panel_rows == 1:
-        relay(job.team, job.panels_share, job)
-    else:
-        together(job.team, job.panels_share, job)
-    if job.gradient_share and not has_whole_strands(job):
-        together(job.team, job.gradient_share, job)
-    if job.strands == 2 and job.batch_rows > job.panel_rows and ends_batch(job):
-        together(job.joining_team, job.joining_share, job)
-    for panel in range(panel_count(job)):
-        loss += loss_of(job, panel)[0]
-    return loss
-
-
-@compiled
-def has_whole_strands(job: Propagation) -> bool:
-    """Whether each thread has a strand to itself, and so need not wait for any other before its gradient."""
-    return job.strands == 2 and job.team.shares <= 2
-
-
-@compiled
-def ends_batch(job: Propagation) -> bool:
-    return job.accumulate + job.count == job.batch_rows
+    # These are compiled only for a network that has a wide layer.
+    sparse_transposed_times: int
+    sparse_times: int
+    sparse_outer_sum: int
 
 
 @compiled
@@ -109,49 +91,10 @@ def loss_of(job: Propagation, panel: int) -> Pointer[float]:
 
 
 @compiled
-def panel_count(job: Propagation) -> int:
-    return -(-job.count // job.panel_rows)
-
-
-@compiled
-def own_memory(job: Propagation, share: int) -> tuple[Pointer[Lanes], Pointer[int], Pointer[int]]:
-    """One thread's errors, row numbers and errands."""
-    lists = job.lists + share * job.lists_apart
-    return job.errors + 2 * share * job.height, lists, lists + job.errands_at
-
-
-@compiled
-def pick_rows(job: Propagation, rows: Pointer[int], start: int, count: int) -> None:
-    """Write the numbers of the rows that come at this place in the epoch."""
-    if job.shuffled:
-        shuffle(rows, start, count, job.rows, job.key)
-    else:
-        for lane in range(count):
-            rows[lane] = job.order[start + lane] if address(job.order) else start + lane
-    if address(job.subset):
-        for lane in range(count):
-            rows[lane] = job.subset[rows[lane]]
-
-
-@compiled
-def look_ahead(job: Propagation, rows: Pointer[int], errands: Pointer[int], start: int, count: int, trips: int) -> None:
-    """Pick a thread's next rows, which may be in the next slice, and make errands of them: they lie scattered."""
-    count = max(0, min(count, job.rows - start))
-    pick_rows(job, rows, start, count)
-    errands[LEFT] = 0
-    add_errands(errands, job.inputs, rows, count)
-    add_errands(errands, job.targets, rows, count)
-    add_errands(errands, job.row_weights, rows, count)
-    spread_errands(errands, trips)
-
-
-@compiled
-def read_targets(job: Propagation, values: Pointer[Lanes], rows: Pointer[int], count: int) -> None:
-    """Put these rows' targets and weights in a panel."""
-    weight = values + job.targets_at
-    weight[0] = filled(values, 1)
-    gather(weight, job.row_weights, rows, count)
-    gather(weight + 1, job.targets, rows, count)
+def own_memory(job: Propagation, share: int) -> tuple[Pointer[Lanes], Pointer[Lanes], Pointer[int], Pointer[int]]:
+    """One thread's errors, spare room, row numbers and errands."""
+    errors, lists = job.errors + 2 * share * job.group * job.height, job.lists + share * job.lists_apart
+    return errors, job.spare + share * job.spare_apart, lists, lists + job.errands_at
 
 
 @compiled
@@ -173,14 +116,3 @@ def dropout_of(job: Propagation, layer: int, position: int) -> tuple[float, int]
 def dropout_factors(like: Pointer[Lanes], rate: float, key: int, step: int) -> Lanes:
     """Zero where a unit is dropped, and elsewhere what keeps the mean. The keys go up by `step` from lane to lane."""
     return (rate <= uniform(like, key, step)) * (1 / (1 - rate))
-
-
-@compiled
-def gradient_rows(job: Propagation, layer: Layer, strand: int, share: int, shares: int) -> tuple[int, int]:
-    """The start and end of one thread's rows of a layer's gradient."""
-    if shares == 1:
-        return 0, layer.inputs + 1
-    low, high = portion(job.strands * job.cost, share, shares)
-    before = strand * job.cost + layer.cost_before
-    first = min(max(low - before, 0) // layer.cost, layer.inputs + 1)
-    return first, min(max(high - before, 0) // layer.cost, layer.inputs + 1)

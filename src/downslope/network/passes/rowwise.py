@@ -8,23 +8,20 @@ weight matrices that it also updates, and the activations go out and back in a r
 """
 
 from downslope.kernels.products.errands import LEFT, run_errands
-from downslope.kernels.products.rows import gather
 from downslope.kernels.products.vectors import add_transposed_times, list_nonzero, outer_sum, parts_of, times
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.lanes import filled, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, reals
 from downslope.kernels.runtime.threads import runner_of
 from downslope.network.passes.activations import activate
+from downslope.network.passes.dealing import gradient_rows
+from downslope.network.passes.feeding import look_ahead, pick_rows, read_rows
 from downslope.network.passes.propagation import (
     UNIT_STEP,
     Propagation,
     dropout_factors,
     dropout_of,
-    gradient_rows,
-    look_ahead,
     own_memory,
-    pick_rows,
-    read_targets,
     take_loss,
 )
 
@@ -32,7 +29,7 @@ from downslope.network.passes.propagation import (
 def panels_share(job: Propagation, leg: int, shares: int) -> None:
     """Take the rows through one thread's weights: forward, or back, or both at the turn of the relay."""
     share, turn = runner_of(leg, shares), shares - 1
-    _, listed, errands = own_memory(job, share)
+    _, _, listed, errands = own_memory(job, share)
     for row in range(job.count):
         values, slopes = job.values + row * job.height, job.errors + row * job.height
         if leg == 0:
@@ -49,8 +46,7 @@ def panels_share(job: Propagation, leg: int, shares: int) -> None:
 def _read_row(job: Propagation, values: Pointer[Lanes], rows: Pointer[int], errands: Pointer[int], place: int) -> None:
     lanes = width(values)
     pick_rows(job, rows, place, 1)
-    gather(values, job.inputs, rows, 1)
-    read_targets(job, values, rows, 1)
+    read_rows(job, values, rows, 1)
     _lay_across(values, values, job.inputs.columns)
     if not errands[LEFT]:  # a panel's worth of rows are fetched while as many are trained on
         look_ahead(job, rows, errands, place + lanes, lanes, trips=lanes)

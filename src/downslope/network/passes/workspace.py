@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from downslope.kernels.products import sparse
 from downslope.kernels.products.errands import LINES
 from downslope.kernels.products.rows import FETCHED_LINES, Source, source_of
 from downslope.kernels.runtime.compiling import entry_point, machine_code
@@ -17,10 +18,13 @@ from downslope.network.data.checks import Data
 from downslope.network.passes import backprop, rowwise
 from downslope.network.passes.activations import ACTIVATIONS
 from downslope.network.passes.architecture import Architecture
+from downslope.network.passes.dealing import run_slice
 from downslope.network.passes.losses import loss_kind
-from downslope.network.passes.propagation import Layer, Propagation, run_slice
+from downslope.network.passes.propagation import Layer, Propagation
 
 _CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
+_GROUP_ROWS = 128  # that go through a wide layer together, and so share each block of its weights
+_WIDE_VECTORS = 2000  # a layer is wide if its weights fill this many, and it has three across and three down
 _FEW_ROWS = 3  # a batch of no more is faster row by row
 _WORK_PER_THREAD = 600_000  # weights times rows; less than this does not repay waking a thread for one sweep
 _WORK_PER_CALL = 1_000_000_000  # after this much, Python gets a turn to notice Ctrl-C
@@ -52,7 +56,10 @@ class Workspace:
         job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
         job.team = job.joining_team = team_for(threads)
         self._choose_passes(batch_size, sum(sizes), backward=gradient is not None)
-        job.layers = self._keep(self._layers(sizes, weights, gradient))
+        layers = self._layers(sizes, weights, gradient)
+        job.layers, job.group = self._keep(layers), 1
+        if any(layer.is_wide for layer in layers):
+            self._allow_for_wide_layers(backward=gradient is not None)
         self._make_room(batch_size, backward=gradient is not None)
 
     @property
@@ -71,12 +78,21 @@ class Workspace:
         if backward and rows >= 4 * self.lanes and rows * units >= 2 * job.parameter_count:
             job.joining_share, job.strands = machine_code(backprop.joining_share, self.precision), 2
 
+    def _allow_for_wide_layers(self, backward: bool) -> None:
+        job = self.job
+        room = max(_MOST_KEPT_BYTES // self.precision.itemsize, job.parameter_count) // 3  # values, errors, products
+        job.group = max(1, min(_GROUP_ROWS, room // job.height) // self.lanes)
+        job.sparse_transposed_times = machine_code(sparse.transposed_times, self.precision)
+        if backward:
+            job.sparse_times = machine_code(sparse.times, self.precision)
+            job.sparse_outer_sum = machine_code(sparse.outer_sum, self.precision)
+
     def _make_room(self, rows: int, backward: bool) -> None:
         job, threads = self.job, self.threads
         if backward:
             # Each slice rewrites the whole gradient, so where that is large, so are the slices.
             room = max(_CACHE_PER_THREAD // self.precision.itemsize, job.parameter_count)
-            most_rows = threads * max(64, room // job.height)
+            most_rows = threads * max(64, job.group * self.lanes, room // job.height)
         else:
             rows = most_rows = max(1, min(_WORK_PER_CALL // job.parameter_count, 1 << 16))
         slices = -(-rows // most_rows)
@@ -84,15 +100,20 @@ class Workspace:
         panels = job.strands * strand_panels
         job.capacity, job.losses_apart = panels * job.panel_rows, strand_panels + _WORDS_APART
 
-        job.values = self._zeros(self.lanes * job.height * (panels if backward else threads), self.precision)
-        job.errors = self._zeros(self.lanes * job.height * max(2 * threads, _FEW_ROWS), self.precision)
-        job.errands_at = job.height if job.panel_rows == 1 else self.lanes  # `rowwise` lists rows of weights there too
-        errands = LINES + 3 * FETCHED_LINES * self.lanes  # for the inputs, the targets and the row weights
+        job.group = min(job.group, strand_panels)
+        panel_size, group_rows = self.lanes * job.height, self.lanes * job.group
+        job.values = self._zeros(panel_size * (panels if backward else threads * job.group), self.precision)
+        job.errors = self._zeros(panel_size * max(2 * threads * job.group, _FEW_ROWS), self.precision)
+        if job.sparse_transposed_times:
+            job.spare_apart = sparse.spare_vectors(max(job.height, job.capacity if backward else 0))
+            job.spare = self._zeros(self.lanes * job.spare_apart * threads, self.precision)
+        job.errands_at = job.height if job.panel_rows == 1 else group_rows  # `rowwise` lists rows of weights there too
+        errands = LINES + 3 * FETCHED_LINES * group_rows  # for the inputs, the targets and the row weights
         job.lists_apart = job.errands_at + errands + _WORDS_APART
         job.lists = self._zeros(job.lists_apart * threads, np.int64)
         job.losses = self._zeros(job.strands * job.losses_apart, np.float64)
 
-    def _layers(self, sizes: tuple[int, ...], weights: np.ndarray, gradient: np.ndarray | None) -> object:
+    def _layers(self, sizes: tuple[int, ...], weights: np.ndarray, gradient: np.ndarray | None) -> Any:
         job, layers = self.job, (Layer * (len(sizes) - 1))()
         job.targets_at = sum(sizes) + len(sizes) - 1
         job.height = job.targets_at + 1 + sizes[-1] + self.lanes  # `turn` reads past the last unit
@@ -100,17 +121,22 @@ class Workspace:
         start, offset, below = address_of(weights), 0, 0
         for layer, (inputs, outputs) in zip(layers, pairwise(sizes), strict=True):
             layer.weights, layer.inputs, layer.outputs = start + offset, inputs, outputs
+            layer.is_wide = job.panel_rows > 1 and self._is_wide(inputs, outputs)
             job.tiles += -(-outputs // TILE_ROWS)
             layer.below, layer.above = below, below + inputs + 1
             if gradient is not None:
                 layer.gradient, layer.odd_gradient = address_of(gradient) + offset, odd_gradient + offset
                 strips = -(-outputs // self.lanes)
                 layer.turned, job.height = job.height, job.height + strips * self.lanes
-                layer.cost, layer.cost_before = self._row_cost(outputs), job.cost
+                layer.cost = layer.full_cost = self._row_cost(outputs)
+                layer.cost_before = job.cost
                 job.cost += (inputs + 1) * layer.cost
             offset, below = offset + (inputs + 1) * outputs * weights.itemsize, layer.above
         job.height |= 1  # keeps panels out of each other's cache sets
         return layers
+
+    def _is_wide(self, inputs: int, outputs: int) -> bool:
+        return inputs * outputs >= _WIDE_VECTORS * self.lanes and min(inputs, outputs) >= 3 * self.lanes
 
     def _row_cost(self, outputs: int) -> int:
         """Of one row of a layer's gradient, for sharing those out."""
