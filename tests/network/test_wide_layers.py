@@ -8,7 +8,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import downslope as ds
-from downslope.network.passes.workspace import Workspace
+from downslope.network.passes import workspace
 
 
 def problem(sizes, rows, dtype="float32", **options):
@@ -40,8 +40,9 @@ def results(sizes, batch_size, dtype, activation, threads):
 def test_the_bits_are_those_of_narrow_layers_on_any_number_of_threads(
     sizes, batch_size, activation, dtype, monkeypatch
 ):
+    monkeypatch.setattr(workspace, "_WIDE_WORK", 0)
     wide = [results(sizes, batch_size, dtype, activation, threads) for threads in (1, 2, 3, 7)]
-    monkeypatch.setattr(Workspace, "_is_wide", lambda *_: False)
+    monkeypatch.setattr(workspace, "_WIDE_WORK", np.inf)
     assert_array_equal(wide, [results(sizes, batch_size, dtype, activation, threads=1)] * len(wide))
 
 

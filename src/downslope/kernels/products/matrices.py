@@ -14,22 +14,18 @@ from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, reals
 _PANEL_DEPTH = 256  # this much of a panel stays in the first-level cache
 _OUTER_DEPTH = 128  # or this much, when the next strip is fetched beside it
 _BLOCK_SIZE = 1 << 15  # this many weights stay in the second
+_OUTER_ROWS = 264  # as do this many units of the rows in an outer product
 
 
 @compiled
 def times(
-    out: Pointer[Lanes], matrix: Pointer[Real], rows: int, columns: int, panels: Pointer[Lanes], stride: int, count: int
+    out: Pointer[Lanes], matrix: Pointer[Real], rows: int, columns: int, panel: Pointer[Lanes], count: int
 ) -> None:
-    """out = matrix @ panel, for at least `count` rows of data. The panels lie `stride` apart, as do those of `out`."""
-    lanes, block = width(panels), even_block(columns, _PANEL_DEPTH)
-    height = rows if count <= lanes else even_block(rows, _BLOCK_SIZE // block)
-    for i in range(0, rows, height):
-        for k in range(0, columns, block):
-            left, depth = matrix + (i * columns + k), min(block, columns - k)
-            for n in range(0, count, lanes):
-                at, used = n // lanes * stride, _used(lanes, count - n)
-                right = reals(panels + (at + k))
-                strip(reals(out + (at + i)), lanes, min(height, rows - i), used, left, columns, 1, right, depth, k)
+    """out = matrix @ panel, for at least the first `count` lanes."""
+    lanes, block = width(panel), even_block(columns, _PANEL_DEPTH)
+    for k in range(0, columns, block):
+        depth = min(block, columns - k)
+        strip(reals(out), lanes, rows, _used(lanes, count), matrix + k, columns, 1, reals(panel + k), depth, k)
 
 
 @compiled
@@ -38,23 +34,20 @@ def transposed_times(
     matrix: Pointer[Real],
     rows: int,
     columns: int,
-    panels: Pointer[Lanes],
-    stride: int,
+    panel: Pointer[Lanes],
     count: int,
     wanted_next: Pointer[Lanes],
     errands: Pointer[int],
 ) -> None:
-    """out = matrixᵀ @ panel, as for `times`.
+    """out = matrixᵀ @ panel, for at least the first `count` lanes.
 
     Meanwhile it fetches as much of `wanted_next`, and runs errands before each of its tiles.
     """
-    lanes, block = width(panels), even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
+    lanes, block = width(panel), even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
+    used, wanted = _used(lanes, count), reals(wanted_next)
     for k in range(0, rows, block):
-        left, depth = matrix + k * columns, min(block, rows - k)
-        for n in range(0, count, lanes):
-            at, used = n // lanes * stride, _used(lanes, count - n)
-            right, wanted = reals(panels + (at + k)), reals(wanted_next + at)
-            strip_of_columns(reals(out + at), lanes, columns, used, left, 1, columns, right, depth, k, wanted, errands)
+        left, right, depth = matrix + k * columns, reals(panel + k), min(block, rows - k)
+        strip_of_columns(reals(out), lanes, columns, used, left, 1, columns, right, depth, k, wanted, errands)
 
 
 @compiled
@@ -75,14 +68,14 @@ def outer_sum(
     """
     lanes = width(a)
     jump, block = stride * lanes, lanes * even_block(-(-count // lanes), _OUTER_DEPTH // lanes)
-    height = even_block(rows, _BLOCK_SIZE // block)
-    for i in range(0, rows, height):
+    for i in range(0, rows, _OUTER_ROWS):
+        height = min(_OUTER_ROWS, rows - i)
         for n in range(0, count, block):
             left, depth, goes_on = reals(a + i) + n * stride, min(block, count - n), accumulate + n
             for j in range(0, columns, lanes):
-                at, used, right = i * columns + j, min(lanes, columns - j), reals(turned_b + j) + n * stride
-                tall, wanted = min(height, rows - i), wanted_next + at
-                strip_over_panels(out + at, columns, tall, used, left, lanes, 1, right, depth, goes_on, jump, wanted)
+                corner, wanted = out + (i * columns + j), wanted_next + (i * columns + j)
+                used, right = min(lanes, columns - j), reals(turned_b + j) + n * stride
+                strip_over_panels(corner, columns, height, used, left, lanes, 1, right, depth, goes_on, jump, wanted)
 
 
 @compiled

@@ -16,7 +16,7 @@ from downslope.kernels.runtime.pointers import returning
 from downslope.kernels.runtime.vector_ir import INT, LINE, Value, constant, least, load, loop, prefetch, splat, store
 
 DEPTH = 64  # of a strip: a mask has a bit for each row
-REGISTERS = 12 if REGISTER_BYTES < 64 else 8  # across the widest strip, which is how far apart its rows lie
+REGISTERS = 14 if REGISTER_BYTES < 64 else 8  # across the widest strip, which is how far apart its rows lie
 
 
 class _Block(NamedTuple):

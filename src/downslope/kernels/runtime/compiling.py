@@ -32,6 +32,11 @@ def compiled(function: F) -> F:
     return numba.extending.register_jitable(**_OPTIONS, **private.AS_CALLEE)(function)
 
 
+def inlined(function: F) -> F:
+    """Like `compiled`, for a function that is called so often, and does so little itself, that the call would show."""
+    return numba.extending.register_jitable(**_OPTIONS, **private.AS_CALLEE, forceinline=True)(function)
+
+
 def summing(function: F) -> F:
     """Like `compiled`, for a sum that may be taken in any order, and so in vector registers."""
     return numba.extending.register_jitable(**_OPTIONS, **private.AS_CALLEE, fastmath={"reassoc"})(function)

@@ -4,7 +4,7 @@ Rows of data go through the network a panel at a time (see `kernels.runtime.lane
 in memory as one more row, so each layer's input ends in a unit that is always 1, and biases need no code.
 """
 
-from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.compiling import compiled, inlined
 from downslope.kernels.runtime.lanes import filled, total, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, call, reals
 from downslope.kernels.runtime.threads import portion
@@ -18,7 +18,15 @@ from downslope.network.passes.dealing import (
     slots_of,
 )
 from downslope.network.passes.feeding import look_ahead, pick_rows, read_rows
-from downslope.network.passes.layers import Group, keep_errors, sum_gradient, weigh_errors, weigh_inputs
+from downslope.network.passes.layers import (
+    Group,
+    keep_errors,
+    locate,
+    panels_in,
+    sum_gradient,
+    weigh_errors,
+    weigh_inputs,
+)
 from downslope.network.passes.losses import to_predictions
 from downslope.network.passes.propagation import (
     ROW_STEP,
@@ -41,12 +49,12 @@ def panels_share(job: Propagation, share: int, shares: int) -> None:
     while slot < end:
         values = job.values + (slot if job.gradient_share else share * job.group) * job.height
         group = Group(values, start, count, errors, spare, errands)
-        for panel in range(_panels_in(group)):
-            at, _, used = _locate(job, group, panel)
+        for panel in range(panels_in(group)):
+            at, used = locate(job, group, panel)
             read_rows(job, values + at, rows + panel * width(values), used)
-        slot += _panels_in(group)
+        slot += panels_in(group)
         start, count = group_from(job, slot, end) if slot < end else (job.count + opening[0], opening[1])
-        look_ahead(job, rows, errands, job.start + start, count, job.tiles * _panels_in(group))
+        look_ahead(job, rows, errands, job.start + start, count, job.tiles * panels_in(group))
         _forward(job, group)
         _conclude(job, group)
         if job.gradient_share:
@@ -55,29 +63,23 @@ def panels_share(job: Propagation, share: int, shares: int) -> None:
         call(job.gradient_share, job, share, shares)
 
 
-@compiled
-def _panels_in(group: Group) -> int:
-    return -(-group.rows // width(group.values))
+@inlined
+def _start_of(job: Propagation, group: Group, panel: int) -> int:
+    """Where in the slice one of a group's panels has its first row."""
+    return group.start + panel * job.strands * width(group.values)
 
 
-@compiled
-def _locate(job: Propagation, group: Group, panel: int) -> tuple[int, int, int]:
-    """Where one of a group's panels is in memory, where its first row is in the slice, and how many rows it has."""
-    lanes = width(group.values)
-    return panel * job.height, group.start + panel * job.strands * lanes, min(lanes, group.rows - panel * lanes)
-
-
-@compiled
+@inlined
 def _forward(job: Propagation, group: Group) -> None:
     """a ← f(Wᵀ a), layer by layer, keeping f's slopes. The last layer has no f."""
     for index in range(job.depth):
         layer = job.layers[index]
-        for panel in range(_panels_in(group)):
-            at, start, _ = _locate(job, group, panel)
+        for panel in range(panels_in(group)):
+            at = panel * job.height
             a, slope = group.values + (at + layer.below), group.errors + (at + layer.below)
             if index:
                 activate(job.activation, a, slope, a, layer.inputs)
-            rate, key = dropout_of(job, index, job.start + start)
+            rate, key = dropout_of(job, index, job.start + _start_of(job, group, panel))
             if rate:
                 for i in range(layer.inputs):
                     kept = dropout_factors(a, rate, key + i * UNIT_STEP, ROW_STEP)
@@ -86,10 +88,11 @@ def _forward(job: Propagation, group: Group) -> None:
         weigh_inputs(job, layer, group)
 
 
-@compiled
+@inlined
 def _conclude(job: Propagation, group: Group) -> None:
-    for panel in range(_panels_in(group)):
-        at, start, count = _locate(job, group, panel)
+    for panel in range(panels_in(group)):
+        at, count = locate(job, group, panel)
+        start = _start_of(job, group, panel)
         loss = loss_of(job, start // width(group.values))
         if job.targets.columns:
             loss[0] = take_loss(job, group.values + at, group.errors + at, count)
@@ -97,7 +100,7 @@ def _conclude(job: Propagation, group: Group) -> None:
             loss[0] = _write_predictions(job, group.values + at, job.start + start, count)
 
 
-@compiled
+@inlined
 def _backward(job: Propagation, group: Group) -> None:
     """δ ← (W δ) ⊙ f′, from the last layer to the first. Each δ takes the place of its slopes."""
     products = group.errors + job.group * job.height
@@ -106,7 +109,7 @@ def _backward(job: Propagation, group: Group) -> None:
         keep_errors(job, layer, group)
         if index:
             weigh_errors(job, layer, group, products)
-            for panel in range(_panels_in(group)):
+            for panel in range(panels_in(group)):
                 at = panel * job.height
                 product, below = products + at, group.errors + (at + layer.below)
                 for i in range(layer.inputs):

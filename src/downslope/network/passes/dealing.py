@@ -9,7 +9,7 @@ those are joined. One thread, or ten, takes the same two sums.
 
 from downslope.kernels.products.sparse import relative_time
 from downslope.kernels.products.whole import even_block
-from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.compiling import compiled, inlined
 from downslope.kernels.runtime.lanes import width
 from downslope.kernels.runtime.threads import portion, relay, together
 from downslope.network.passes.propagation import Layer, Propagation, loss_of
@@ -33,18 +33,18 @@ def run_slice(job: Propagation, loss: float) -> float:
     return loss
 
 
-@compiled
+@inlined
 def has_whole_strands(job: Propagation) -> bool:
     """Whether each thread has a strand to itself, and so need not wait for any other before its gradient."""
     return job.strands == 2 and job.team.shares <= 2
 
 
-@compiled
+@inlined
 def ends_batch(job: Propagation) -> bool:
     return job.accumulate + job.count == job.batch_rows
 
 
-@compiled
+@inlined
 def slots_of(job: Propagation, share: int, shares: int) -> tuple[int, int]:
     """A thread's range of slots. If some must take one more, they include the one with the short last panel."""
     panels = _panel_count(job)
@@ -54,7 +54,7 @@ def slots_of(job: Propagation, share: int, shares: int) -> tuple[int, int]:
     return panels - end, panels - first
 
 
-@compiled
+@inlined
 def group_from(job: Propagation, slot: int, end: int) -> tuple[int, int]:
     """Where in the slice the group that begins at this slot has its first row, and how many rows it has.
 
@@ -70,18 +70,18 @@ def group_from(job: Propagation, slot: int, end: int) -> tuple[int, int]:
     return panel * lanes, (panels - 1) * lanes + min(lanes, job.count - last * lanes)
 
 
-@compiled
+@inlined
 def first_strand(job: Propagation) -> int:
     """Its number of panels."""
     return _panel_count(job) if job.strands == 1 else (_panel_count(job) + 1) // 2
 
 
-@compiled
+@inlined
 def _panel_count(job: Propagation) -> int:
     return job.count if job.panel_rows == 1 else -(-job.count // width(job.values))
 
 
-@compiled
+@inlined
 def gradient_rows(job: Propagation, layer: Layer, strand: int, share: int, shares: int) -> tuple[int, int]:
     """The start and end of one thread's rows of a layer's gradient."""
     if shares == 1:

@@ -2,13 +2,13 @@
 
 from downslope.kernels.products.errands import LEFT, spread_errands
 from downslope.kernels.products.rows import add_errands, gather, shuffle
-from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.compiling import compiled, inlined
 from downslope.kernels.runtime.lanes import filled, width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, address
 from downslope.network.passes.propagation import Propagation
 
 
-@compiled
+@inlined
 def pick_rows(job: Propagation, rows: Pointer[int], start: int, count: int) -> int:
     """Write the numbers of a strand's rows from this place in the epoch on. Returns how many there are of `count`."""
     lanes, picked = width(job.values), 0
@@ -31,7 +31,7 @@ def _pick_run(job: Propagation, rows: Pointer[int], start: int, count: int) -> N
             rows[lane] = job.subset[rows[lane]]
 
 
-@compiled
+@inlined
 def look_ahead(job: Propagation, rows: Pointer[int], errands: Pointer[int], start: int, count: int, trips: int) -> None:
     """Pick a thread's next rows, which may be in the next slice, and make errands of them: they lie scattered."""
     count = pick_rows(job, rows, start, count)
@@ -42,7 +42,7 @@ def look_ahead(job: Propagation, rows: Pointer[int], errands: Pointer[int], star
     spread_errands(errands, trips)
 
 
-@compiled
+@inlined
 def read_rows(job: Propagation, values: Pointer[Lanes], rows: Pointer[int], count: int) -> None:
     """Put these rows' inputs, weights and targets in a panel."""
     weight = values + job.targets_at

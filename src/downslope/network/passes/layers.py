@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from downslope.kernels.products import matrices
 from downslope.kernels.products.sparse import live_share, relative_time
-from downslope.kernels.runtime.compiling import compiled
+from downslope.kernels.runtime.compiling import inlined
 from downslope.kernels.runtime.lanes import width
 from downslope.kernels.runtime.pointers import Lanes, Pointer, Real, call
 from downslope.network.passes.propagation import Layer, Propagation
@@ -21,40 +21,56 @@ class Group(NamedTuple):
     errands: Pointer[int]
 
 
-@compiled
+@inlined
+def panels_in(group: Group) -> int:
+    return (group.rows + width(group.values) - 1) // width(group.values)
+
+
+@inlined
+def locate(job: Propagation, group: Group, panel: int) -> tuple[int, int]:
+    """How far on from the first one of a group's panels lies, and how many rows it has."""
+    lanes = width(group.values)
+    return panel * job.height, min(lanes, group.rows - panel * lanes)
+
+
+@inlined
 def weigh_inputs(job: Propagation, layer: Layer, group: Group) -> None:
     """z = Wᵀ a"""
     z, a, count = group.values + layer.above, group.values + layer.below, group.rows
     rows, columns, errands = layer.inputs + 1, layer.outputs, group.errands
     if layer.is_wide and relative_time(width(a), live_share(a, rows, count), columns, rows, count) < 1:
         call(job.sparse_transposed_times, z, layer.weights, rows, columns, a, job.height, count, group.spare, errands)
-    else:
-        turned = group.values + layer.turned
-        matrices.transposed_times(z, layer.weights, rows, columns, a, job.height, count, turned, errands)
+        return
+    for panel in range(panels_in(group)):
+        at, used = locate(job, group, panel)
+        turned = group.values + (at + layer.turned)
+        matrices.transposed_times(z + at, layer.weights, rows, columns, a + at, used, turned, errands)
 
 
-@compiled
+@inlined
 def weigh_errors(job: Propagation, layer: Layer, group: Group, out: Pointer[Lanes]) -> None:
     """out = W δ"""
     delta, rows, columns, count = group.errors + layer.above, layer.inputs, layer.outputs, group.rows
     if layer.is_wide and relative_time(width(delta), live_share(delta, columns, count), rows, columns, count) < 1:
         call(job.sparse_times, out, layer.weights, rows, columns, delta, job.height, count, group.spare, group.errands)
-    else:
-        matrices.times(out, layer.weights, rows, columns, delta, job.height, count)
+        return
+    for panel in range(panels_in(group)):
+        at, used = locate(job, group, panel)
+        matrices.times(out + at, layer.weights, rows, columns, delta + at, used)
 
 
-@compiled
+@inlined
 def keep_errors(job: Propagation, layer: Layer, group: Group) -> None:
     """Leave δ as `sum_gradient` takes it."""
-    delta, turned, lanes = group.errors + layer.above, group.values + layer.turned, width(group.values)
-    for n in range(0, group.rows, lanes):
-        at = n // lanes * job.height
-        matrices.turn(turned + at, delta + at, layer.outputs, min(lanes, group.rows - n))
+    delta, turned = group.errors + layer.above, group.values + layer.turned
+    for panel in range(panels_in(group)):
+        at, used = locate(job, group, panel)
+        matrices.turn(turned + at, delta + at, layer.outputs, used)
     if layer.is_wide and group.start == 0:
         layer.live = live_share(delta, layer.outputs, group.rows)
 
 
-@compiled
+@inlined
 def sum_gradient(
     job: Propagation, layer: Layer, strand: Group, out: Pointer[Real], first: int, end: int, wanted_next: Pointer[Real]
 ) -> None:

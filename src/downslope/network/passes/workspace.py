@@ -24,7 +24,8 @@ from downslope.network.passes.propagation import Layer, Propagation
 
 _CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
 _GROUP_ROWS = 128  # that go through a wide layer together, and so share each block of its weights
-_WIDE_VECTORS = 2000  # a layer is wide if its weights fill this many, and it has three across and three down
+_WIDE_WORK = 150_000  # a wide layer's product takes at least this many multiply-adds of whole vectors
+_AMPLE_ROWS = 512  # with more in a batch, a wide layer's products take no less time for each
 _FEW_ROWS = 3  # a batch of no more is faster row by row
 _WORK_PER_THREAD = 600_000  # weights times rows; less than this does not repay waking a thread for one sweep
 _WORK_PER_CALL = 1_000_000_000  # after this much, Python gets a turn to notice Ctrl-C
@@ -51,6 +52,7 @@ class Workspace:
         self._alive: list[object] = [weights, gradient]
         self.precision, self.lanes, self.threads = weights.dtype, lane_count(weights.dtype), threads
         self._bytes, sizes = 0, shape.sizes
+        self._rows = min(batch_size or _AMPLE_ROWS, _AMPLE_ROWS)
 
         self.job = job = Propagation(depth=len(sizes) - 1, parameter_count=weights.size)
         job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
@@ -136,7 +138,9 @@ class Workspace:
         return layers
 
     def _is_wide(self, inputs: int, outputs: int) -> bool:
-        return inputs * outputs >= _WIDE_VECTORS * self.lanes and min(inputs, outputs) >= 3 * self.lanes
+        """Whether passing over zeros may pay."""
+        has_work = inputs * outputs * self._rows >= _WIDE_WORK * self.lanes
+        return has_work and min(inputs, outputs) >= 3 * self.lanes
 
     def _row_cost(self, outputs: int) -> int:
         """Of one row of a layer's gradient, for sharing those out."""
