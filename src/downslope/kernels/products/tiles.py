@@ -17,6 +17,8 @@ from downslope.kernels.runtime.host import REGISTER_BYTES, TILE_ROWS
 from downslope.kernels.runtime.pointers import returning
 from downslope.kernels.runtime.vector_ir import INT, Value, constant, indices, least, load, loop, prefetch, splat, store
 
+_TERMS_AT_ONCE = 4  # given a whole panel's, LLVM loads them so early that it runs out of registers
+
 
 class _Operands(NamedTuple):
     """out[r] = Σₖ left[r * row_stride + k * step] right[k] for k < depth, where each right[k] is two registers."""
@@ -85,17 +87,19 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
         return [vector_ir.multiply_add(b, factors[i], vectors[j], s) for (i, j), s in zip(cells, sums, strict=True)]
 
     def add_panel(_: Value, left: Value, right: Value, *sums: Value) -> list[Value]:
-        """A whole panel. A loop this short is worth unrolling, in the tiles that do most of the work."""
         for row in range(len(rows)):  # the next tile's rows
             prefetch(b, at(left, INT(len(rows) + row), o.row_stride))
         for row in rows[::2]:  # and a little of the next strip's operand
             prefetch(b, at(right, b.add(lanes, b.urem(b.lshr(row, INT(1)), lanes)), lanes))
-        if len(rows) == TILE_ROWS:
-            for k in range(2 * size):
-                sums = tuple(add_terms(left, right, INT(k), *sums))
-        else:
-            sums = tuple(loop(b, INT(0), lanes, INT(1), partial(add_terms, left, right), sums, may_unroll=False))
-        return [b.gep(left, [o.jump]), b.gep(right, [o.jump]), *sums]
+        at_once = _TERMS_AT_ONCE if is_full else 1
+
+        def add_several(k: Value, *sums: Value) -> Sequence[Value]:
+            for later in range(at_once):
+                sums = tuple(add_terms(left, right, b.add(k, INT(later)), *sums))
+            return sums
+
+        added = loop(b, INT(0), lanes, INT(at_once), add_several, sums, may_unroll=False)
+        return [b.gep(left, [o.jump]), b.gep(right, [o.jump]), *added]
 
     places = [at(o.out, rows[row], o.out_stride, register * size) for row, register in cells]
     in_last = b.sub(o.columns, INT((registers - 1) * size))
