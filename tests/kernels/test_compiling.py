@@ -1,4 +1,5 @@
 import platform
+import re
 
 import numpy as np
 import pytest
@@ -80,3 +81,22 @@ def test_every_vector_width_gives_the_same_numbers(run_python, tmp_path):
     widest = results(WIDEST + TRAIN, NUMBA_CACHE_DIR=str(tmp_path))
     assert (narrowest[0], widest[0]) == (16, 64)
     np.testing.assert_allclose([narrowest[1:], widest[1:]], [here[1:]] * 2, rtol=1e-4)
+
+
+ASSEMBLE = """
+    import numba, numpy as np
+    from downslope.kernels.products.matrices import outer_sum
+    from downslope.kernels.runtime.pointers import numba_type
+    *takes, returns = (numba_type(kind, np.dtype("float32")) for kind in outer_sum.__annotations__.values())
+    print(numba.cfunc(returns(*takes))(outer_sum)._library.get_asm_str())
+"""
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="names x86 processors")
+@pytest.mark.parametrize("processor", ["haswell", "znver4"])
+def test_a_tile_keeps_its_vectors_in_registers(run_python, processor):
+    """LLVM's scheduler for one processor can spill where another's does not, and halve the speed unnoticed."""
+    assembly = run_python(ASSEMBLE, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES="").stdout
+    blocks = [block for block in re.split(r"\n\.?LBB", assembly) if block.count("vfmadd") >= 12]
+    assert blocks
+    assert not [line for block in blocks for line in block.splitlines() if "rsp" in line and re.search("[yz]mm", line)]

@@ -67,7 +67,11 @@ def test_a_matrix_times_panels(product, dtype):
         left, right = numbers(rows, depth), numbers(depth, count, has_zeros=True)
         matrix = np.ascontiguousarray(left if product is sparse.times else left.T, dtype)
         out = in_panels(np.full((rows, count), np.nan), dtype, UNTOUCHED)
-        run(product, dtype, depth, out, matrix, *matrix.shape, in_panels(right, dtype), STRIDE, count)
+        shape = matrix.shape
+        if product is sparse.transposed_times:  # which may be given only some of a matrix's columns
+            matrix = np.hstack([matrix, np.full((depth, 3), np.nan, dtype)])
+            shape = *shape, rows + 3
+        run(product, dtype, depth, out, matrix, *shape, in_panels(right, dtype), STRIDE, count)
         assert_array_equal(out, in_panels(left @ right, dtype, UNTOUCHED))
 
 

@@ -8,7 +8,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import downslope as ds
-from downslope.network.passes import workspace
+from downslope.network.passes import unitwise, workspace
 
 
 def problem(sizes, rows, dtype="float32", **options):
@@ -20,7 +20,8 @@ def problem(sizes, rows, dtype="float32", **options):
 
 def results(sizes, batch_size, dtype, activation, threads):
     net, X, y = problem(sizes, 2 * batch_size + 21, dtype, activation=activation)
-    history = ds.train(net, X, y, ds.Adam(), 2, batch_size, threads=threads, dropout=0.1, sample_weight=1 + y)
+    options = {"threads": threads, "dropout": 0.1, "input_dropout": 0.1, "sample_weight": 1 + y}
+    history = ds.train(net, X, y, ds.Adam(), 2, batch_size, **options)
     return np.hstack([net.parameters, history.loss, net.predict(X, threads).ravel(), net.gradient(X, y)[1]])
 
 
@@ -44,6 +45,24 @@ def test_the_bits_are_those_of_narrow_layers_on_any_number_of_threads(
     wide = [results(sizes, batch_size, dtype, activation, threads) for threads in (1, 2, 3, 7)]
     monkeypatch.setattr(workspace, "_WIDE_WORK", np.inf)
     assert_array_equal(wide, [results(sizes, batch_size, dtype, activation, threads=1)] * len(wide))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("sizes", "batch_size", "activation"),
+    [([3, 2], 4, "relu"), ([7, 5, 33, 2], 7, "silu"), ([250, 270, 259, 3], 87, "relu"), ([9, 400, 300], 128, "tanh")],
+)
+def test_threads_that_take_units_give_the_bits_of_one_that_takes_rows(
+    sizes, batch_size, activation, dtype, monkeypatch
+):
+    expected, choices, is_faster = results(sizes, batch_size, dtype, activation, threads=1), [], unitwise.is_faster
+    monkeypatch.setattr(unitwise, "_UNEVEN", 0)
+    monkeypatch.setattr(unitwise, "_LEAST_WEIGHTS", 0)
+    monkeypatch.setattr(unitwise, "is_faster", lambda *given: choices.append(is_faster(*given)) or choices[-1])
+    for threads in (2, 3, 7):
+        choices.clear()
+        assert_array_equal(results(sizes, batch_size, dtype, activation, threads), expected)
+        assert choices[0]
 
 
 def test_zeros_are_passed_over_where_there_are_many():

@@ -5,13 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from downslope.kernels.runtime.lanes import lane_count
-from downslope.kernels.runtime.threads import team_for, threads_for
+from downslope.kernels.runtime.threads import threads_for
 from downslope.kernels.updates.job import COST_PER_THREAD
 from downslope.kernels.updates.updater import Updater
 from downslope.network.pacing import Pacer, Turn
 from downslope.network.passes.workspace import Workspace
 
 _WORK_PER_THREAD = 120_000  # weights times rows; less than this does not repay sharing a step
+_WEIGHTS_PER_THREAD = 20_000  # with so many, a thread is likely to help even if there is no panel for it
 _UPDATE_ROWS = 32  # an update takes about as long as this many rows
 _FIRST_TURN = 100_000_000  # weights times rows, before anything has been timed
 
@@ -29,8 +30,8 @@ class CrewSpec(NamedTuple):
         most = threads_for(threads, 2 * (batch_size + _UPDATE_ROWS) * weights.size // _WORK_PER_THREAD)
         if threads:
             return cls(batch_size, (most,), most)
-        panels = -(-batch_size // lane_count(weights.dtype))
-        likely = max(1, min(batch_size * weights.size // _WORK_PER_THREAD, panels, most))
+        parts = max(-(-batch_size // lane_count(weights.dtype)), weights.size // _WEIGHTS_PER_THREAD)
+        likely = max(1, min(batch_size * weights.size // _WORK_PER_THREAD, parts, most))
         powers_of_two = (2**power for power in range(most.bit_length()))
         return cls(batch_size, tuple(sorted({likely, most, *powers_of_two})), likely)
 
@@ -45,7 +46,7 @@ class Crew:
 
     def use_threads(self, threads: int) -> None:
         job, updater = self.workspace.job, self._updater
-        job.team = job.joining_team = team_for(threads)
+        self.workspace.use_threads(threads)
         if job.strands == 2:  # no thread has any part of the gradient to itself, so a small one is not worth sharing
             job.joining_team.shares = min(threads, 1 + updater.job.cost // COST_PER_THREAD)
         if updater.job.team.shares != job.joining_team.shares:

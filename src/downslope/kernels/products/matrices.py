@@ -34,6 +34,7 @@ def transposed_times(
     matrix: Pointer[Real],
     rows: int,
     columns: int,
+    row_stride: int,
     panel: Pointer[Lanes],
     count: int,
     wanted_next: Pointer[Lanes],
@@ -46,8 +47,8 @@ def transposed_times(
     lanes, block = width(panel), even_block(rows, max(64, min(_PANEL_DEPTH, _BLOCK_SIZE // columns)))
     used, wanted = _used(lanes, count), reals(wanted_next)
     for k in range(0, rows, block):
-        left, right, depth = matrix + k * columns, reals(panel + k), min(block, rows - k)
-        strip_of_columns(reals(out), lanes, columns, used, left, 1, columns, right, depth, k, wanted, errands)
+        left, right, depth = matrix + k * row_stride, reals(panel + k), min(block, rows - k)
+        strip_of_columns(reals(out), lanes, columns, used, left, 1, row_stride, right, depth, k, wanted, errands)
 
 
 @compiled
@@ -79,14 +80,14 @@ def outer_sum(
 
 
 @compiled
-def turn(turned: Pointer[Lanes], panel: Pointer[Lanes], units: int, count: int) -> None:
-    """Transpose a panel square by square, so that each vector holds consecutive units of one row of data.
+def turn(turned: Pointer[Lanes], panel: Pointer[Lanes], first: int, end: int, count: int) -> None:
+    """Transpose a range of units square by square, so that each vector holds consecutive units of one row of data.
 
-    Both panels need room for whole squares.
+    The range must begin where a square does, and both panels need room for whole squares.
     """
     lanes = width(panel)
     half = lanes // 2
-    for unit in range(0, units, half):
+    for unit in range(first, end, half):
         square = turned + (unit - unit % lanes)
         for lane in range(0, count, half):
             transpose_square(reals(square + lane) + unit % lanes, lanes, reals(panel + unit) + lane, lanes)

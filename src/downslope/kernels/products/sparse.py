@@ -99,6 +99,7 @@ def transposed_times(
     matrix: Pointer[Real],
     rows: int,
     columns: int,
+    row_stride: int,
     panels: Pointer[Lanes],
     stride: int,
     count: int,
@@ -106,7 +107,7 @@ def transposed_times(
     errands: Pointer[int],
 ) -> None:
     lanes = width(panels)
-    result, left = _Grid(reals(out), lanes, stride * lanes), _Grid(matrix, columns, lanes)
+    result, left = _Grid(reals(out), lanes, stride * lanes), _Grid(matrix, row_stride, lanes)
     right = _Panels(panels, stride, lanes)
     _multiply(_Product(result, left, right, columns, rows, count, True, 0, 0), spare, errands)
 
@@ -148,7 +149,7 @@ def _fill(
 ) -> None:
     """Work out some rows of the result, between two columns. The first rows make the masks for the rest."""
     out, left, right, lanes = product.out, product.left, product.right, width(spare)
-    strip, all_sums = spare, spare + DEPTH * _ROW
+    strip, all_sums, is_plain = spare, spare + DEPTH * _ROW, out.jump == lanes
     masks, registers = words_at(address(all_sums + _COLUMNS * _ROW)), -(-2 * rows // lanes)
     for k in range(0, product.depth, DEPTH):
         terms = min(DEPTH, product.depth - k)
@@ -167,9 +168,14 @@ def _fill(
             if k == 0 and product.wanted_next:  # the tiles go through these rows of it from end to end
                 wanted = product.wanted_next + (i * product.columns + j * rows) * (PANEL_BYTES // lanes)
             add_marked(panel, right.jump, masks, sums, count, strip, registers, product.accumulate + k, wanted)
-            if k + terms == product.depth:
+            if k + terms == product.depth and not is_plain:
                 transpose(_at(out, i, j), out.stride, reals(sums), _ROW * lanes, count, rows)
             masks = masks + lanes
+    # A plain matrix is written along its rows, since one column of it may all fall in the same set of the cache.
+    band = min(rows, lanes // 2)
+    for row in range(0, rows if is_plain else 0, band):
+        top = min(row, rows - band)
+        transpose(_at(out, i + top, first), out.stride, reals(all_sums) + top, _ROW * lanes, end - first, band)
 
 
 @compiled

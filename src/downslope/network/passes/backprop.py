@@ -49,47 +49,56 @@ def panels_share(job: Propagation, share: int, shares: int) -> None:
     while slot < end:
         values = job.values + (slot if job.gradient_share else share * job.group) * job.height
         group = Group(values, start, count, errors, spare, errands)
-        for panel in range(panels_in(group)):
-            at, used = locate(job, group, panel)
-            read_rows(job, values + at, rows + panel * width(values), used)
+        take_inputs(job, group, rows)
         slot += panels_in(group)
         start, count = group_from(job, slot, end) if slot < end else (job.count + opening[0], opening[1])
         look_ahead(job, rows, errands, job.start + start, count, job.tiles * panels_in(group))
-        _forward(job, group)
-        _conclude(job, group)
-        if job.gradient_share:
-            _backward(job, group)
+        for index in range(job.depth):
+            forward(job, group, index, 0, job.layers[index].outputs)
+        conclude(job, group)
+        for index in range(job.depth - 1 if job.gradient_share else 0, 0, -1):
+            backward(job, group, index, 0, job.layers[index].inputs)
     if has_whole_strands(job):
         call(job.gradient_share, job, share, shares)
 
 
 @inlined
-def _start_of(job: Propagation, group: Group, panel: int) -> int:
-    """Where in the slice one of a group's panels has its first row."""
-    return group.start + panel * job.strands * width(group.values)
+def take_inputs(job: Propagation, group: Group, rows: Pointer[int]) -> None:
+    for panel in range(panels_in(group)):
+        at, used = locate(job, group, panel)
+        read_rows(job, group.values + at, rows + panel * width(group.values), used)
+    _activate(job, group, 0, 0, job.layers[0].inputs)
 
 
 @inlined
-def _forward(job: Propagation, group: Group) -> None:
-    """a ← f(Wᵀ a), layer by layer, keeping f's slopes. The last layer has no f."""
-    for index in range(job.depth):
-        layer = job.layers[index]
-        for panel in range(panels_in(group)):
-            at = panel * job.height
-            a, slope = group.values + (at + layer.below), group.errors + (at + layer.below)
-            if index:
-                activate(job.activation, a, slope, a, layer.inputs)
-            rate, key = dropout_of(job, index, job.start + _start_of(job, group, panel))
-            if rate:
-                for i in range(layer.inputs):
-                    kept = dropout_factors(a, rate, key + i * UNIT_STEP, ROW_STEP)
-                    a[i], slope[i] = a[i] * kept, slope[i] * kept
-            a[layer.inputs] = filled(a, 1)
-        weigh_inputs(job, layer, group)
+def forward(job: Propagation, group: Group, index: int, first: int, end: int) -> None:
+    """a ← f(Wᵀ a), for a range of a layer's outputs. The last layer has no f."""
+    weigh_inputs(job, job.layers[index], group, first, end)
+    if index + 1 < job.depth:
+        _activate(job, group, index + 1, first, end)
 
 
 @inlined
-def _conclude(job: Propagation, group: Group) -> None:
+def _activate(job: Propagation, group: Group, index: int, first: int, end: int) -> None:
+    """Make a range of a layer's inputs ready, and keep their slopes."""
+    layer = job.layers[index]
+    for panel in range(panels_in(group)):
+        at = panel * job.height + layer.below
+        a, slope = group.values + at, group.errors + at
+        if index:
+            activate(job.activation, a + first, slope + first, a + first, end - first)
+        rate, key = dropout_of(job, index, job.start + _start_of(job, group, panel))
+        if rate:
+            for i in range(first, end):
+                kept = dropout_factors(a, rate, key + i * UNIT_STEP, ROW_STEP)
+                a[i], slope[i] = a[i] * kept, slope[i] * kept
+        if end == layer.inputs:
+            a[end] = filled(a, 1)
+
+
+@inlined
+def conclude(job: Propagation, group: Group) -> None:
+    """Take the loss and the outputs' errors, or else write the predictions."""
     for panel in range(panels_in(group)):
         at, count = locate(job, group, panel)
         start = _start_of(job, group, panel)
@@ -98,22 +107,28 @@ def _conclude(job: Propagation, group: Group) -> None:
             loss[0] = take_loss(job, group.values + at, group.errors + at, count)
         else:
             loss[0] = _write_predictions(job, group.values + at, job.start + start, count)
+    if job.gradient_share:
+        last = job.layers[job.depth - 1]
+        keep_errors(job, last, group, 0, last.outputs)
 
 
 @inlined
-def _backward(job: Propagation, group: Group) -> None:
-    """δ ← (W δ) ⊙ f′, from the last layer to the first. Each δ takes the place of its slopes."""
-    products = group.errors + job.group * job.height
-    for index in range(job.depth - 1, -1, -1):
-        layer = job.layers[index]
-        keep_errors(job, layer, group)
-        if index:
-            weigh_errors(job, layer, group, products)
-            for panel in range(panels_in(group)):
-                at = panel * job.height
-                product, below = products + at, group.errors + (at + layer.below)
-                for i in range(layer.inputs):
-                    below[i] = product[i] * below[i]
+def backward(job: Propagation, group: Group, index: int, first: int, end: int) -> None:
+    """δ ← (W δ) ⊙ f′, for a range of a layer's inputs. Each δ takes the place of its slope."""
+    layer, products = job.layers[index], group.errors + job.group * job.height
+    weigh_errors(job, layer, group, first, end, products + first)
+    for panel in range(panels_in(group)):
+        at = panel * job.height
+        product, below = products + at, group.errors + (at + layer.below)
+        for i in range(first, end):
+            below[i] = product[i] * below[i]
+    keep_errors(job, job.layers[index - 1], group, first, end)
+
+
+@inlined
+def _start_of(job: Propagation, group: Group, panel: int) -> int:
+    """Where in the slice one of a group's panels has its first row."""
+    return group.start + panel * job.strands * width(group.values)
 
 
 def gradient_share(job: Propagation, share: int, shares: int) -> None:

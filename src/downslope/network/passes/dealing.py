@@ -20,6 +20,10 @@ def run_slice(job: Propagation, loss: float) -> float:
     """Run the slice in hand through the network, and return `loss` plus its rows' losses."""
     if job.panel_rows == 1:
         relay(job.team, job.panels_share, job)
+    elif job.stage_share:
+        for stage in range(2 * job.depth + 1):
+            job.stage = stage
+            together(job.team, job.stage_share, job)
     else:
         together(job.team, job.panels_share, job)
     if job.gradient_share and not has_whole_strands(job):

@@ -16,8 +16,8 @@ class Group(NamedTuple):
     values: Pointer[Lanes]
     start: int  # where its first row is in the slice
     rows: int
-    errors: Pointer[Lanes]  # this and the rest belong to the thread
-    spare: Pointer[Lanes]
+    errors: Pointer[Lanes]
+    spare: Pointer[Lanes]  # this and the errands belong to the thread
     errands: Pointer[int]
 
 
@@ -34,40 +34,42 @@ def locate(job: Propagation, group: Group, panel: int) -> tuple[int, int]:
 
 
 @inlined
-def weigh_inputs(job: Propagation, layer: Layer, group: Group) -> None:
-    """z = Wᵀ a"""
-    z, a, count = group.values + layer.above, group.values + layer.below, group.rows
-    rows, columns, errands = layer.inputs + 1, layer.outputs, group.errands
+def weigh_inputs(job: Propagation, layer: Layer, group: Group, first: int, end: int) -> None:
+    """z = Wᵀ a, for a range of the layer's outputs."""
+    z, a, count = group.values + (layer.above + first), group.values + layer.below, group.rows
+    weights, rows, columns, errands = layer.weights + first, layer.inputs + 1, end - first, group.errands
     if layer.is_wide and relative_time(width(a), live_share(a, rows, count), columns, rows, count) < 1:
-        call(job.sparse_transposed_times, z, layer.weights, rows, columns, a, job.height, count, group.spare, errands)
+        code = job.sparse_transposed_times
+        call(code, z, weights, rows, columns, layer.outputs, a, job.height, count, group.spare, errands)
         return
     for panel in range(panels_in(group)):
         at, used = locate(job, group, panel)
-        turned = group.values + (at + layer.turned)
-        matrices.transposed_times(z + at, layer.weights, rows, columns, a + at, used, turned, errands)
+        turned = group.values + (at + layer.turned + first)
+        matrices.transposed_times(z + at, weights, rows, columns, layer.outputs, a + at, used, turned, errands)
 
 
 @inlined
-def weigh_errors(job: Propagation, layer: Layer, group: Group, out: Pointer[Lanes]) -> None:
-    """out = W δ"""
-    delta, rows, columns, count = group.errors + layer.above, layer.inputs, layer.outputs, group.rows
+def weigh_errors(job: Propagation, layer: Layer, group: Group, first: int, end: int, out: Pointer[Lanes]) -> None:
+    """out = W δ, for a range of the layer's inputs."""
+    delta, rows, columns, count = group.errors + layer.above, end - first, layer.outputs, group.rows
+    weights = layer.weights + first * columns
     if layer.is_wide and relative_time(width(delta), live_share(delta, columns, count), rows, columns, count) < 1:
-        call(job.sparse_times, out, layer.weights, rows, columns, delta, job.height, count, group.spare, group.errands)
+        call(job.sparse_times, out, weights, rows, columns, delta, job.height, count, group.spare, group.errands)
         return
     for panel in range(panels_in(group)):
         at, used = locate(job, group, panel)
-        matrices.times(out + at, layer.weights, rows, columns, delta + at, used)
+        matrices.times(out + at, weights, rows, columns, delta + at, used)
 
 
 @inlined
-def keep_errors(job: Propagation, layer: Layer, group: Group) -> None:
-    """Leave δ as `sum_gradient` takes it."""
+def keep_errors(job: Propagation, layer: Layer, group: Group, first: int, end: int) -> None:
+    """Leave δ as `sum_gradient` takes it, for a range of the layer's outputs."""
     delta, turned = group.errors + layer.above, group.values + layer.turned
     for panel in range(panels_in(group)):
         at, used = locate(job, group, panel)
-        matrices.turn(turned + at, delta + at, layer.outputs, used)
-    if layer.is_wide and group.start == 0:
-        layer.live = live_share(delta, layer.outputs, group.rows)
+        matrices.turn(turned + at, delta + at, first, end, used)
+    if layer.is_wide and group.start == 0 and first == 0:
+        layer.live = live_share(delta, end, group.rows)
 
 
 @inlined

@@ -38,6 +38,7 @@ class Propagation(ctypes.Structure):
     batch_rows: int
     accumulate: int  # the rows of this batch in earlier slices, whose gradient is added to
     key: int  # seeds the epoch's shuffle and dropout
+    stage: int  # of `unitwise`
     order: Pointer[int]  # the epoch's order, if one is given
     # The network.
     layers: Pointer[Layer]
@@ -78,6 +79,7 @@ class Propagation(ctypes.Structure):
     panels_share: int
     gradient_share: int
     joining_share: int
+    stage_share: int  # if not 0, it takes the place of `panels_share`
     # These are compiled only for a network that has a wide layer.
     sparse_transposed_times: int
     sparse_times: int

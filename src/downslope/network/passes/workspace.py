@@ -15,7 +15,7 @@ from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
 from downslope.kernels.runtime.threads import team_for, threads_for
 from downslope.network.data.checks import Data
-from downslope.network.passes import backprop, rowwise
+from downslope.network.passes import backprop, rowwise, unitwise
 from downslope.network.passes.activations import ACTIVATIONS
 from downslope.network.passes.architecture import Architecture
 from downslope.network.passes.dealing import run_slice
@@ -56,13 +56,18 @@ class Workspace:
 
         self.job = job = Propagation(depth=len(sizes) - 1, parameter_count=weights.size)
         job.activation, job.loss = ACTIVATIONS.index(shape.activation), loss_kind(shape.loss, sizes[-1])
-        job.team = job.joining_team = team_for(threads)
         self._choose_passes(batch_size, sum(sizes), backward=gradient is not None)
         layers = self._layers(sizes, weights, gradient)
         job.layers, job.group = self._keep(layers), 1
         if any(layer.is_wide for layer in layers):
             self._allow_for_wide_layers(backward=gradient is not None)
         self._make_room(batch_size, backward=gradient is not None)
+
+    def use_threads(self, threads: int) -> None:
+        job = self.job
+        job.team = job.joining_team = team_for(threads)
+        by_units = unitwise.is_faster(job, self._rows, threads)
+        job.stage_share = machine_code(unitwise.stage_share, self.precision) if by_units else 0
 
     @property
     def is_worth_keeping(self) -> bool:
@@ -176,7 +181,7 @@ class Workspace:
         _held = self.point_at(data)
         job.batch_rows, job.predictions = data.rows, address_of(predictions)
         if threads != job.team.shares:
-            job.team = job.joining_team = team_for(threads)
+            self.use_threads(threads)
         for start in range(0, data.rows, job.capacity):
             job.start, job.count, job.accumulate = start, min(job.capacity, data.rows - start), start
             run(address_of(job), address_of(loss))

@@ -85,7 +85,7 @@ def look_up(job: Lookup) -> int:
                     _add_rows(
                         table, job.places + (at * lanes + lane), reals(job.factors + at) + lane, terms, sums + lane
                     )
-                turn(units, sums, table.vectors * lanes, lanes)
+                turn(units, sums, 0, table.vectors * lanes, lanes)
                 for head in range(table.first_head, table.end_head):
                     _finish(job, head, units, start, count)
     return 0
@@ -152,7 +152,7 @@ def _finish(job: Lookup, index: int, units: Pointer[Lanes], start: int, count: i
         inputs, outputs = head.sizes[layer], head.sizes[layer + 1]
         activate(head.activation, a, later, z, inputs)  # the slopes are not wanted, and are overwritten
         a[inputs] = filled(a, 1)
-        transposed_times(later, parameters, inputs + 1, outputs, a, count, later, job.errands)
+        transposed_times(later, parameters, inputs + 1, outputs, outputs, a, count, later, job.errands)
         z, parameters = later, parameters + (inputs + 1) * outputs
     if head.trees.count:
         for j in range(job.outputs):
