@@ -117,8 +117,8 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
     sums = loop(b, INT(0), once_if_accumulating, INT(1), reload, zeros)
     left, right, depth = at(o.left, rows[0], o.row_stride), o.right, o.depth
     if o.jump:
-        left, right, *sums = loop(b, INT(0), b.udiv(depth, lanes), INT(1), add_panel, [left, right, *sums])
-        depth = b.urem(depth, lanes)
+        panels, depth = b.udiv(depth, lanes), b.urem(depth, lanes)
+        left, right, *sums = loop(b, INT(0), panels, INT(1), add_panel, [left, right, *sums], may_unroll=False)
     sums = loop(b, INT(0), depth, INT(1), partial(add_terms, left, right), sums, is_full and not o.jump)
 
     with b.if_else(b.icmp_signed("==", in_last, INT(size))) as branches:  # masked stores are slow on AMD
