@@ -289,7 +289,7 @@ def test_adafactor_factors_the_same_axes_as_torch():
 @pytest.mark.parametrize("name", RULES)
 def test_each_option_is_checked_against_a_peer(name):
     tried = {option for options in OPTIONS.get(name, []) for option in options}
-    assert tried == RULES[name]().settings().keys() - {"lr", "flatten"}  # see test_matrix_rules.py
+    assert tried == RULES[name]().settings().keys() - {"lr", "flatten", "bfloat16"}  # which have files of their own
 
 
 @pytest.mark.parametrize("name", TORCH)

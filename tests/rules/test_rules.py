@@ -75,9 +75,12 @@ def end_point(rule, dtype="float64"):
     return w
 
 
+ELSEWHERE = {"flatten", "bfloat16"}  # which act only on kernels, and on large matrices
+
+
 @pytest.mark.parametrize(
     ("name", "option"),
-    [(name, option) for name, kind in RULES.items() for option in kind().settings() if option != "flatten"],
+    [(name, option) for name, kind in RULES.items() for option in kind().settings() if option not in ELSEWHERE],
 )
 def test_changing_any_one_option_changes_the_path(name, option):
     rule = RULES[name](**COMPANY.get((name, option), {}))

@@ -241,3 +241,16 @@ def test_real_models_have_the_same_losses(task, name, settings, dtype, tolerance
     mine = losses(ours)
     assert_close(mine, losses(torch.optim), rtol=tolerance, atol=0)
     assert mine[-1] < mine[0] / 2
+
+
+def test_muon_in_bfloat16_is_near_its_exact_step(device):
+    gradient = torch.randn(150, 96, device=device)
+
+    def step(make, dtype=torch.float32):
+        weight = torch.zeros_like(gradient, dtype=dtype, requires_grad=True)
+        weight.grad = gradient.to(dtype)
+        make([weight]).step()
+        return weight.detach()
+
+    exact = step(ours.Muon, torch.float64)
+    assert (step(lambda weights: ours.Muon(weights, bfloat16=True)) - exact).norm() < 0.04 * exact.norm()

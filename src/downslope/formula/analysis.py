@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from downslope.formula.symbols import Node
+from downslope.formula.symbols import PRODUCTS, Node
 from downslope.formula.tracing import Formula
 
 Condition = frozenset[tuple[int, bool]]  # holds if each of these numbers has this truth value
@@ -31,15 +31,15 @@ def symmetric_products(nodes: Sequence[Node]) -> set[int]:
     for index, (op, args, _) in enumerate(nodes):
         if op == "eye":
             variable[index] = _IDENTITY
-        elif op == "matmul" and _are_transposes(nodes, *args):
+        elif op in PRODUCTS and _are_transposes(nodes, *args):
             variable[index] = index
-        elif op in ("matmul", "add", "subtract", "multiply"):
+        elif op in (*PRODUCTS, "add", "subtract", "multiply"):
             terms = [arg for arg in args if op != "multiply" or nodes[arg].shape is not None]
             variables = {variable.get(term) for term in terms}
             is_polynomial = None not in variables and len(variables - {_IDENTITY}) <= 1
             if is_polynomial and (op != "multiply" or len(terms) == 1):
                 variable[index] = max(variable[term] for term in terms)
-    return {index for index in variable if nodes[index].op == "matmul"}
+    return {index for index in variable if nodes[index].op in PRODUCTS}
 
 
 def _are_transposes(nodes: Sequence[Node], a: int, b: int) -> bool:

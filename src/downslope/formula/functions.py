@@ -165,7 +165,7 @@ def _matmul(tape: Tape, x: Any, y: Any) -> Symbol:
         return np.sum(x * y, axis=-1)
     if x.ndim == 1:
         return np.sum(x[:, None] * y, axis=0)
-    return tape.record("matmul", (x.index, y.index), (x.shape[0], y.shape[1]))
+    return tape.record("rough_matmul" if tape.is_rough else "matmul", (x.index, y.index), (x.shape[0], y.shape[1]))
 
 
 def _eye(name: str, tape: Tape, x: Symbol) -> Symbol:

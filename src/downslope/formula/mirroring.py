@@ -5,7 +5,7 @@ import math
 from itertools import accumulate
 from operator import mul
 
-from downslope.formula.symbols import Node, Shape, Symbol, Tape
+from downslope.formula.symbols import PRODUCTS, Node, Shape, Symbol, Tape
 from downslope.formula.tracing import Formula
 
 
@@ -33,7 +33,7 @@ def _image(tape: Tape, node: Node, operands: list[Symbol]) -> Symbol:
     if op in ("eigh", "qr"):
         return tape.record(op, (operands[0].T.index,), shape).T
     if operands:
-        args = tuple(operand.index for operand in (operands[::-1] if op == "matmul" else operands))
+        args = tuple(operand.index for operand in (operands[::-1] if op in PRODUCTS else operands))
     return tape.record(op, args, shape and shape[::-1])
 
 

@@ -25,9 +25,10 @@ GENERATORS = frozenset({"eye", "normal"})
 # Each folds with an elementwise operation, along the axes where its result has length 1, or all for a number.
 REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
 VIEWS = frozenset({"reshape", "transpose"})
+PRODUCTS = frozenset({"matmul", "rough_matmul"})  # the second may round float32 operands to bfloat16
 # On matrices. "eigh" and "qr" give the orthogonal factor. "argsort" is of one row or column, and "take" puts the
 # columns or rows in the order of such.
-CALLS = frozenset({"matmul", "eigh", "qr", "argsort", "take"})
+CALLS = PRODUCTS | {"eigh", "qr", "argsort", "take"}
 
 NOISE_SEED = "noise_seed"  # a scalar of the state, so that a run resumes with the noise that it would have had
 
@@ -60,6 +61,7 @@ class Tape:
         self.nodes: list[Node] = []
         self.constants: list[float] = []
         self.seed: Symbol | None = None
+        self.is_rough = False  # whether products may be, for now
         self._positions: dict[Node, int] = {}
         self._draws = 0
 

@@ -1,5 +1,7 @@
 """What a rule may need that NumPy lacks. Each also works on real arrays, for debugging."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,3 +35,13 @@ def epsilon(like: Array) -> Scalar:
     """Return the gap between 1 and the next number, in the precision that an array is updated in."""
     tape = recording.get()
     return tape.input("epsilon") if tape else np.finfo(like.dtype).eps
+
+
+@contextmanager
+def rough_products(allowed: bool) -> Iterator[None]:
+    """Within this, a product of float32 matrices may round them to bfloat16, where that is faster."""
+    if tape := recording.get():
+        tape.is_rough = allowed
+    yield
+    if tape:
+        tape.is_rough = False

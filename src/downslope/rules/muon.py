@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
+from downslope.rules.functions import rough_products
 from downslope.rules.matrix import MatrixRule, as_matrix
 from downslope.rules.rule import Array, Rule, Scalar, State, decayed
 from downslope.settings import Check, Count, Flag, Fraction, NonNegative, Rate
@@ -15,6 +16,7 @@ _Scaling = Annotated[
     str | None, Check("'original' or 'match_rms_adamw'", lambda x: x in (None, "original", "match_rms_adamw"))
 ]
 _STEPS_AT_ONCE = 3  # each multiplies the rounding errors of X Xᵀ by up to a², so it is then worked out afresh
+_ROUGH_STEPS_AT_ONCE = 2  # with three, the errors of bfloat16 can make the iteration diverge
 
 
 class Muon(MatrixRule):
@@ -30,7 +32,8 @@ class Muon(MatrixRule):
     which a torch module turns on, a convolution's kernel counts as a matrix.
 
     Jordan et al. (2024), "Muon: An optimizer for hidden layers in neural networks". These are torch's
-    equations, in the array's precision where torch uses bfloat16. optax also corrects b for bias.
+    equations; optax also corrects b for bias. torch always iterates in bfloat16. Here that takes `bfloat16=True`,
+    which is faster for wide float32 matrices on hardware that has it, and moves X by a few percent or more.
     """
 
     lr: Rate = 1e-3
@@ -42,6 +45,7 @@ class Muon(MatrixRule):
     ns_steps: Count = 5
     adjust_lr_fn: _Scaling = None
     flatten: Flag = False
+    bfloat16: Flag = False
 
     slots = ("momentum_buffer",)
     decoupled = True
@@ -69,7 +73,7 @@ class NorMuon(MatrixRule):
 
     Li et al. (2025), arXiv:2510.05491, whose algorithm is this with `nesterov=False`; their code looks ahead.
     The update is as large as AdamW's, which takes the other arrays at the same rate. As in pytorch_optimizer
-    with `update_scale="match_rms"`, but in the array's precision.
+    with `update_scale="match_rms"`, but in the array's precision unless `bfloat16` is set.
     """
 
     lr: Rate = 1e-3
@@ -81,6 +85,7 @@ class NorMuon(MatrixRule):
     eps: NonNegative = 1e-10
     ns_steps: Count = 5
     flatten: Flag = True
+    bfloat16: Flag = False
 
     slots = ("momentum_buffer", "second_momentum_buffer")
     decoupled = True
@@ -101,9 +106,11 @@ def _orthogonal_momentum(rule: Muon | NorMuon, g: Array, state: State, least_nor
     b = state.momentum_buffer = mu * state.momentum_buffer + (1 - mu) * g
     x = as_matrix(mu * b + (1 - mu) * g if rule.nesterov else b)
     x = x / np.maximum(np.linalg.norm(x), least_norm)
-    at_once = _STEPS_AT_ONCE if max(x.shape) > 1.25 * min(x.shape) else 1  # a square matrix gains nothing
-    for done in range(0, rule.ns_steps, at_once):
-        x = _newton_schulz(x, min(at_once, rule.ns_steps - done), *rule.ns_coefficients)
+    is_oblong = max(x.shape) > 1.25 * min(x.shape)  # a square matrix gains nothing from several steps at once
+    at_once = 1 if not is_oblong else _ROUGH_STEPS_AT_ONCE if rule.bfloat16 else _STEPS_AT_ONCE
+    with rough_products(rule.bfloat16):
+        for done in range(0, rule.ns_steps, at_once):
+            x = _newton_schulz(x, min(at_once, rule.ns_steps - done), *rule.ns_coefficients)
     return x
 
 

@@ -4,7 +4,7 @@ Threads hand memory to each other at every step, which on some processors takes 
 cache line. So while a tile computes, it prefetches what comes next.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -36,9 +36,10 @@ class _Operands(NamedTuple):
     jump: Value = None  # if given, k runs along a panel's lanes, and then both operands jump to the next panel
     wanted_next: Value = None  # memory laid out like `out`, which the caller is about to write
     errands: Value = None  # a few of which are run before each tile
+    multiply_add: Callable[..., Value] = vector_ir.multiply_add
 
 
-def _strip(b: ir.IRBuilder, *values: Value, **more: Value) -> None:
+def emit_strip(b: ir.IRBuilder, *values: Value, **more: Value) -> None:
     """Fill a strip of `out`, up to two registers wide, tile by tile."""
     operands, size = _Operands(*values, **more), _register_size(values[0])
     before, top, bottom, end = b.block, *(b.append_basic_block() for _ in range(3))
@@ -84,7 +85,7 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
             prefetch(b, at(at(o.left, o.depth, b.add(o.step, rows[0])), k, INT(len(rows))))
         vectors = [load(b, b.gep(right, [INT(register * size)]), size) for register in range(registers)]
         factors = [splat(b, b.load(at(left, INT(row), o.row_stride)), size) for row in range(len(rows))]
-        return [vector_ir.multiply_add(b, factors[i], vectors[j], s) for (i, j), s in zip(cells, sums, strict=True)]
+        return [o.multiply_add(b, factors[i], vectors[j], s) for (i, j), s in zip(cells, sums, strict=True)]
 
     def add_panel(_: Value, left: Value, right: Value, *sums: Value) -> list[Value]:
         for row in range(len(rows)):  # the next tile's rows
@@ -131,19 +132,19 @@ def _tile(b: ir.IRBuilder, o: _Operands, rows: list[Value], registers: int) -> N
 @returning(types.void)
 def strip(b: ir.IRBuilder, *operands: Value) -> None:
     """Takes the `_Operands` up to `accumulate`."""
-    _strip(b, *operands)
+    emit_strip(b, *operands)
 
 
 @returning(types.void)
 def strip_of_columns(b: ir.IRBuilder, *operands: Value) -> None:
     """`strip`, for a left matrix that is read down its columns. It also takes `wanted_next` and `errands`."""
-    _strip(b, *operands[:-2], wanted_next=operands[-2], errands=operands[-1])
+    emit_strip(b, *operands[:-2], wanted_next=operands[-2], errands=operands[-1])
 
 
 @returning(types.void)
 def strip_over_panels(b: ir.IRBuilder, *operands: Value) -> None:
     """`strip`, for operands that lie in several panels. It also takes `jump` and `wanted_next`."""
-    _strip(b, *operands)
+    emit_strip(b, *operands)
 
 
 @returning(types.void)

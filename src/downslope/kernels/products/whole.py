@@ -11,7 +11,7 @@ from downslope.kernels.products.tiles import strip, transpose_square
 from downslope.kernels.runtime.compiling import compiled
 from downslope.kernels.runtime.host import PANEL_BYTES
 from downslope.kernels.runtime.lanes import as_panel, gathered, width
-from downslope.kernels.runtime.pointers import Place, Pointer, Real, like_at, struct
+from downslope.kernels.runtime.pointers import Place, Pointer, Real, call, like_at, struct
 
 _DEPTH = 256  # this much of a panel stays in the first-level cache
 _ROWS = 264  # and this many rows of that depth in the second
@@ -38,6 +38,9 @@ class Product(ctypes.Structure):
     left: Matrix
     right: Matrix
     symmetric: int  # if so, what lies below the diagonal blocks is copied from above them
+    # The code of `rough`, or 0.
+    pack_rows: int
+    rough_strip: int
 
 
 @compiled
@@ -53,6 +56,7 @@ def multiply(job: Product, bases: Pointer[int], spare: Pointer[Real], start: int
         start, stop = _by_area(start, columns, lanes), _by_area(stop, columns, lanes)
     turned, first_column = spare + _DEPTH * lanes, start if job.symmetric else 0
     turns_left = job.left.column_stride > 1 and job.out.rows * depth > _IN_PLACE and columns > lanes
+    turns_left |= job.left.column_stride > 1 and job.pack_rows != 0
     block_depth, block_rows = even_block(depth, _DEPTH), even_block(stop - start, _ROWS)
     for i in range(start, stop, block_rows):
         height = min(block_rows, stop - i)
@@ -62,12 +66,20 @@ def multiply(job: Product, bases: Pointer[int], spare: Pointer[Real], start: int
             if turns_left:
                 transpose(turned, _STRIDE, block, step, terms, height)
                 block, row_stride, step = turned, _STRIDE, 1
+            if job.pack_rows:
+                call(job.pack_rows, turned, _STRIDE, block, row_stride, height, terms)
+                block, row_stride = turned, _STRIDE
             for j in range(first_column, columns, lanes):
                 used = min(lanes, columns - j)
                 wanted = min(height, j + used - i) if job.symmetric else height
-                if wanted > 0:
-                    fill_panel(spare, job.right, data_of(job.right.place, bases, spare), k, terms, j, used)
-                    strip(out + (i * columns + j), columns, wanted, used, block, row_stride, step, spare, terms, k)
+                if wanted <= 0:
+                    continue
+                fill_panel(spare, job.right, data_of(job.right.place, bases, spare), k, terms, j, used)
+                corner = out + (i * columns + j)
+                if job.rough_strip:
+                    call(job.rough_strip, corner, columns, wanted, used, block, row_stride, step, spare, terms, k)
+                else:
+                    strip(corner, columns, wanted, used, block, row_stride, step, spare, terms, k)
     for j in range(start + lanes, columns if job.symmetric else 0, lanes):
         above, below = out + (start * columns + j), out + (j * columns + start)
         transpose(below, columns, above, columns, min(j, stop) - start, min(lanes, columns - j))

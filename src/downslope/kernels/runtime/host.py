@@ -31,6 +31,11 @@ def converts_halves() -> bool:
     return "cvt" in _assembly("define float @f(half %x) { %y = fpext half %x to float ret float %y }")
 
 
+def is_faster_in_bfloat16() -> bool:
+    """Whether its vector registers take products of bfloat16 at twice the rate. Intel's have them, but no faster."""
+    return CPU.startswith("znver") and "+avx512bf16" in FEATURES.split(",")
+
+
 def _register_bytes() -> int:
     assembly = _assembly(
         "define <16 x float> @f(<16 x float> %x) { %y = fadd <16 x float> %x, %x ret <16 x float> %y }"

@@ -46,6 +46,7 @@ _ON_TENSORS: dict[str, Any] = {
     "equal": lambda x, y: (x == y).to(x.dtype),
     "where": lambda test, x, y: torch.where(test != 0, x, y),
     "matmul": torch.matmul,
+    "rough_matmul": lambda x, y: (x.bfloat16() @ y.bfloat16()).float() if x.dtype == torch.float32 else x @ y,
     "eigh": _eigenvectors,
     "qr": lambda x: torch.linalg.qr(x).Q,
     "argsort": lambda x: x.flatten().argsort(stable=True).reshape(x.shape).to(x.dtype),

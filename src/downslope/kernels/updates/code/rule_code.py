@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from downslope.formula import lowering
+from downslope.formula.symbols import PRODUCTS
 from downslope.formula.tracing import Formula
-from downslope.kernels.products import eigh, qr, sorting, whole
+from downslope.kernels.products import eigh, qr, rough, sorting, whole
 from downslope.kernels.products.whole import Matrix
 from downslope.kernels.runtime.compiling import machine_code
 from downslope.kernels.runtime.lanes import lane_count
@@ -95,18 +96,21 @@ class RuleCode:
         op, args, _ = self._nodes[call.node]
         self.memory.keep(call.node)
         matrices = [self._matrix(node) for node in (call.node, *args)]
-        if op == "matmul":
-            return [self._product(call.symmetric, *matrices)]
+        if op in PRODUCTS:
+            return [self._product(call.symmetric, op == "rough_matmul", *matrices)]
         if op in ("argsort", "take"):
             job, out = self._held(sorting.Sorting(*matrices)), matrices[0]
             length = out.rows if op == "take" else 1
             return [Stage(self._code(getattr(sorting, op)), job, length, 1, False, out.rows * out.columns)]
         return self._qr(*matrices) if op == "qr" else [self._eigh(*matrices)]
 
-    def _product(self, symmetric: bool, out: Matrix, left: Matrix, right: Matrix) -> Stage:
+    def _product(self, symmetric: bool, may_be_rough: bool, out: Matrix, left: Matrix, right: Matrix) -> Stage:
         self.spare = whole.SPARE_BYTES
-        job = self._held(whole.Product(out, left, right, symmetric))
-        cost = out.rows * out.columns * left.columns // _TERMS_PER_UNIT // (2 if symmetric else 1)
+        product, sides = whole.Product(out, left, right, symmetric), (out.rows, out.columns, left.columns)
+        job, cost = self._held(product), math.prod(sides) // _TERMS_PER_UNIT // (2 if symmetric else 1)
+        if may_be_rough and rough.is_faster(self._precision, sides):
+            product.pack_rows, product.rough_strip = self._code(rough.pack_rows), self._code(rough.strip)
+            cost //= 2
         return Stage(self._code(whole.multiply), job, out.rows, lane_count(self._precision), False, cost)
 
     def _qr(self, out: Matrix, matrix: Matrix) -> list[Stage]:
