@@ -11,7 +11,7 @@ commands = [[name] for name in ("optimizer", "training", "processes", "interface
 commands += [["torch_tensors"], ["minimize"], ["accuracy", "scale"]]
 commands += [["experiments", part] for part in ("search", "twins", "overhead", "sooner")]
 for folder in sys.argv[1:2]:
-    commands += [["accuracy", part, folder] for part in ("peers", "ablation", "predict")]
+    commands += [["accuracy", part, folder] for part in ("peers", "ablation", "predict", "intervals")]
     commands += [["verdicts", part, folder] for part in ("time", "errors", "widths")]
 
 for name, *arguments in commands:

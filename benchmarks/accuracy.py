@@ -3,6 +3,7 @@
     python -m benchmarks.accuracy peers FOLDER [--splits N] [--peers CatBoost MLP boosting RealMLP]
     python -m benchmarks.accuracy ablation FOLDER [--splits N]
     python -m benchmarks.accuracy predict FOLDER
+    python -m benchmarks.accuracy intervals FOLDER
     python -m benchmarks.accuracy scale [--rows 1000000]
 
 FOLDER holds the tables, and a tasks.json that gives each one's file, target, task and columns to drop. The error is
@@ -195,6 +196,22 @@ def predict_rows(every: list[Task]) -> Iterator[list]:
     yield ["Geometric mean", "", many, "", one]
 
 
+def interval_rows(every: list[Task], coverage: float = 0.9) -> Iterator[list]:
+    """The interval score is the width, plus a penalty for each miss. The constant width is chosen on the test rows."""
+
+    def score(low, high, y):
+        return np.mean(high - low + 2 / (1 - coverage) * abs(y - np.clip(y, low, high)))
+
+    for task in every:
+        if not task.classes:
+            X, X_test, y, y_test = train_test_split(task.X, task.y, test_size=0.25, random_state=0)
+            model = ours(task).fit(X, y)
+            (low, high), middle = model.predict_interval(X_test, coverage), model.predict(X_test)
+            half = np.quantile(abs(y_test - middle), coverage)
+            covered = np.mean((low <= y_test) & (y_test <= high))
+            yield [task.name, f"{covered:.0%}", score(low, high, y_test) / score(middle - half, middle + half, y_test)]
+
+
 def scale_rows(most: int) -> Iterator[list]:
     X, y = datasets.make_friedman1(most + 10_000, 30, noise=1, random_state=0)
     peer = neural_network.MLPRegressor(max_iter=1).fit(X[:200], y[:200])
@@ -213,7 +230,7 @@ def scale_rows(most: int) -> Iterator[list]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
-    for name in ("peers", "ablation", "predict"):
+    for name in ("peers", "ablation", "predict", "intervals"):
         command = commands.add_parser(name)
         command.add_argument("folder", type=Path)
         command.add_argument("--rows", type=int, default=6000, help="the most to take of each table")
@@ -232,6 +249,8 @@ def main() -> None:
         print_table(["Variant", "Error / the defaults'", "Worst", "Best"], ablation_rows(every, options.splits))
     elif options.command == "predict":
         print_table(["Table", "100,000 rows, ms", "/ CatBoost's", "1 row, ms", "/ CatBoost's"], predict_rows(every))
+    elif options.command == "intervals":
+        print_table(["Table", "Covered", "Interval score / a constant width's"], interval_rows(every))
     else:
         predicting = [f"Predict {rows}, ms (over scikit-learn's MLP)" for rows in ("1 row", "10,000")]
         print_table(["Rows", "Fit, s", "Peak memory, GiB", "RMSE", *predicting], scale_rows(options.rows))

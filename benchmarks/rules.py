@@ -23,6 +23,7 @@ import downslope as ds
 import downslope.torch
 from benchmarks.timing import print_table, race
 from benchmarks.torch_step import parameters
+from downslope.kernels.runtime.host import is_faster_in_bfloat16
 
 Shapes = list[tuple[int, ...]]
 Step = Callable[[], object]
@@ -118,9 +119,10 @@ def peers(rule: str, large: bool) -> dict[str, Callable[[Shapes], Step]]:
         "normuon": {"optax's Muon": in_optax(optax.contrib.muon(1e-3))} if large else {},
         "soap": {"pytorch_optimizer": in_torch(pytorch_optimizer.SOAP)},
     }[rule]
-    if rule == "muon" and not large:
+    may_round = not large or is_faster_in_bfloat16()
+    if rule == "muon" and may_round:
         found["torch"] = in_torch(lambda tensors: torch.optim.Muon([p for p in tensors if p.ndim == 2]))
-    if rule == "normuon" and not large:
+    if rule == "normuon" and may_round:
         found["pytorch_optimizer"] = in_torch(by_rank(pytorch_optimizer.NorMuon))
     if "--heavyball" in sys.argv and rule in ("soap", "muon", "ademamix"):
         found["HeavyBall"] = in_heavyball(ds.rules.RULES[rule].__name__)
@@ -135,8 +137,9 @@ def repeated(step: Step, count: int) -> Step:
     return run
 
 
-def cell(name: str, shapes: Shapes, large: bool) -> str:
-    rule = ds.rules.RULES[name](lr=1e-9 if name == "prodigy" else 1e-3)  # on a fixed gradient its rate would overflow
+def cell(name: str, options: dict[str, bool], shapes: Shapes, large: bool) -> str:
+    lr = 1e-9 if name == "prodigy" else 1e-3  # on a fixed gradient its rate would overflow
+    rule = ds.rules.RULES[name](lr=lr, **options)
     steps = {peer: make(shapes) for peer, make in peers(name, large).items()}
     steps["through torch"] = downslope.torch.Optimizer(parameters(shapes), rule).step
     steps["on arrays"] = partial(ds.Optimizer(arrays(shapes), rule).step, arrays(shapes))
@@ -153,7 +156,11 @@ def cell(name: str, shapes: Shapes, large: bool) -> str:
 
 def compare(models: dict[str, Shapes], names: list[str]) -> None:
     print("The fastest peer's time over ours through torch, and on arrays; our microseconds, and the peer.\n")
-    rows = ([name, *(cell(name, shapes, models is LARGE) for shapes in models.values())] for name in names)
+    cases = [(name, {}) for name in names] + [(name, {"bfloat16": True}) for name in names if "muon" in name]
+    rows = (
+        [", ".join([name, *options]), *(cell(name, options, shapes, models is LARGE) for shapes in models.values())]
+        for name, options in cases
+    )
     print_table(["Rule", *models], rows)
 
 

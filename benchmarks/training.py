@@ -22,12 +22,14 @@ SHAPES = [
     ([54, 128, 128, 7], 512),
     ([100, 256, 256, 10], 256),
     ([784, 256, 128, 10], 128),
+    ([200, 512, 512, 20], 32),
+    ([64, 1024, 1024, 10], 512),
 ]
 PEERS = {"JAX": peers.jax_epoch, "torch": peers.torch_epoch, "scikit-learn": peers.sklearn_epoch}
 
 
 def flops_per_row(sizes):
-    """Forward, weight gradient, and backward for all but the first layer."""
+    """Forward, weight gradient, and backward for all but the first layer. Products with zeros count too."""
     return 6 * sum(i * o for i, o in pairwise(sizes)) - 2 * sizes[0] * sizes[1]
 
 
@@ -66,8 +68,8 @@ def odd_cases():
     """Some awkward shapes, and some that nothing was tuned to."""
     random = np.random.default_rng()
     cases = [([98, 69, 11], 356, "float32"), ([700, 64, 10], 64, "float32"), ([54, 128, 128, 7], 128, "float64")]
-    for widest in (32, 128, 128, 128, 500):
-        hidden = random.integers(widest // 3, widest + 1, random.integers(1, 4)).tolist()
+    for narrowest, widest in [(10, 32), *[(42, 128)] * 4, *[(256, 600)] * 4]:
+        hidden = random.integers(narrowest, widest + 1, random.integers(1, 4)).tolist()
         sizes = [int(random.integers(3, 100)), *hidden, int(random.integers(2, 20))]
         cases.append((sizes, int(random.integers(32, 513)), "float32"))
     return cases
@@ -111,7 +113,7 @@ def options():
         plain, *others = race({name: our_epoch(sizes, X, y, batch, **v) for name, v in variants.items()}).values()
         return label(sizes), batch, *(f"{seconds / plain - 1:+.0%}" for seconds in others)
 
-    print_table(["Layers", "Batch", *list(variants)[1:]], (row(*SHAPES[i]) for i in (1, 3, 5)))
+    print_table(["Layers", "Batch", *list(variants)[1:]], (row(*SHAPES[i]) for i in (1, 3, 5, 7)))
 
 
 def runs(count=16, epochs=10):
