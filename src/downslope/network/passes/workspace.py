@@ -10,7 +10,7 @@ from downslope.kernels.products import sparse
 from downslope.kernels.products.errands import LINES
 from downslope.kernels.products.rows import FETCHED_LINES, Source, source_of
 from downslope.kernels.runtime.compiling import entry_point, machine_code
-from downslope.kernels.runtime.host import TILE_ROWS
+from downslope.kernels.runtime.host import REGISTER_BYTES, TILE_ROWS
 from downslope.kernels.runtime.lanes import lane_count
 from downslope.kernels.runtime.pointers import ALIGNMENT, Pointer, address_of, aligned_zeros
 from downslope.kernels.runtime.threads import team_for, threads_for
@@ -23,7 +23,8 @@ from downslope.network.passes.losses import loss_kind
 from downslope.network.passes.propagation import Layer, Propagation
 
 _CACHE_PER_THREAD = 256_000  # bytes of activations and errors in one thread's part of a slice
-_GROUP_ROWS = 128  # that go through a wide layer together, and so share each block of its weights
+# The rows that go through a wide layer together, sharing each block of its weights. AVX-512 comes with larger caches.
+_GROUP_ROWS = 256 if REGISTER_BYTES >= 64 else 128
 _WIDE_WORK = 150_000  # a wide layer's product takes at least this many multiply-adds of whole vectors
 _AMPLE_ROWS = 512  # with more in a batch, a wide layer's products take no less time for each
 _FEW_ROWS = 3  # a batch of no more is faster row by row
@@ -31,6 +32,7 @@ _WORK_PER_THREAD = 600_000  # weights times rows; less than this does not repay 
 _WORK_PER_CALL = 1_000_000_000  # after this much, Python gets a turn to notice Ctrl-C
 _WORDS_APART = ALIGNMENT // 8  # between what two threads write
 _MOST_KEPT_BYTES = 1 << 23
+_MOST_KEPT_FOR_TRAINING = 1 << 25
 
 _NO_SOURCE = Source()
 
@@ -72,7 +74,7 @@ class Workspace:
     @property
     def is_worth_keeping(self) -> bool:
         """Making one can take longer than a small job does. A large one had better give its memory back."""
-        return self._bytes <= _MOST_KEPT_BYTES
+        return self._bytes <= (_MOST_KEPT_FOR_TRAINING if self.job.gradient_share else _MOST_KEPT_BYTES)
 
     def _choose_passes(self, rows: int, units: int, backward: bool) -> None:
         """These choices change how sums are rounded, so they must not depend on the threads."""
