@@ -62,7 +62,7 @@ def minimizing(size, steps):
 def estimating(rows, folder):
     (X, y), peer = table(rows), "scikit-learn's MLP"
     ours, theirs, one = ds.MLPClassifier(random_state=0), pipeline(), X[:1]
-    yield row(f"`fit`, {rows:,} rows", peer, lambda: ours.fit(X, y), lambda: theirs.fit(X, y), rounds=1)
+    yield row(f"`fit`, {rows:,} rows", peer, lambda: ours.fit(X, y), lambda: theirs.fit(X, y), rounds=3)
     yield row(f"`predict`, {rows:,} rows", peer, lambda: ours.predict(X), lambda: theirs.predict(X))
     yield row("`predict`, 1 row", peer, lambda: ours.predict(one), lambda: theirs.predict(one))
 

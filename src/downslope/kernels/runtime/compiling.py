@@ -29,7 +29,8 @@ _loaded: dict[tuple[Any, ...], Any] = {}
 
 def compiled(function: F) -> F:
     """Mark a function that compiled code calls. It is compiled along with its callers."""
-    return numba.extending.register_jitable(**_OPTIONS, **private.AS_CALLEE)(function)
+    # Left unsaid, `forceinline` is taken from the first caller.
+    return numba.extending.register_jitable(**_OPTIONS, **private.AS_CALLEE, forceinline=False)(function)
 
 
 def inlined(function: F) -> F:
