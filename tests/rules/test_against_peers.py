@@ -46,6 +46,7 @@ OPTIONS = {
     "muon": [
         {"momentum": 0.8, "nesterov": False, "eps": 1e-9} | DECAY,
         {"ns_steps": 7, "ns_coefficients": (1.5, -0.5, 0.0), "adjust_lr_fn": "match_rms_adamw"},
+        {"bfloat16": True},  # in float64 this only regroups the iteration's steps
     ],
     "ademamix": [MOMENTS | DECAY | {"beta3": 0.99, "alpha": 2.0}, {"warmup_steps": 50}],
     "lamb": [MOMENTS | DECAY],
@@ -58,6 +59,7 @@ OPTIONS = {
     "normuon": [
         {"momentum": 0.8, "beta2": 0.9, "nesterov": False, "eps": 1e-5} | DECAY,
         {"ns_steps": 2, "ns_coefficients": (1.5, -0.5, 0.0)},
+        {"bfloat16": True},
     ],
     "soap": [MOMENTS | DECAY | {"shampoo_beta": 0.9, "precondition_frequency": 3}, {"max_precondition_dim": 4}],
 }
@@ -101,7 +103,7 @@ def follow_torch(name, options, rate, start, gradients):
     options = IMPLIED.get(name, {}) | options
     if name == "muon":
         matrices, others = ([t for t in tensors.values() if t.ndim == ndim] for ndim in (2, 1))
-        muon = kind(matrices, **options)
+        muon = kind(matrices, **{key: value for key, value in options.items() if key != "bfloat16"})
         optimizers = [muon, torch.optim.AdamW(others, weight_decay=muon.defaults["weight_decay"])]
     elif options.get("decoupled_weight_decay") is False:
         optimizers = [torch.optim.Adam(tensors.values(), weight_decay=0.01)]
@@ -289,7 +291,7 @@ def test_adafactor_factors_the_same_axes_as_torch():
 @pytest.mark.parametrize("name", RULES)
 def test_each_option_is_checked_against_a_peer(name):
     tried = {option for options in OPTIONS.get(name, []) for option in options}
-    assert tried == RULES[name]().settings().keys() - {"lr", "flatten", "bfloat16"}  # which have files of their own
+    assert tried == RULES[name]().settings().keys() - {"lr", "flatten"}  # see test_matrix_rules.py
 
 
 @pytest.mark.parametrize("name", TORCH)
