@@ -32,7 +32,7 @@ def converts_halves() -> bool:
 
 
 def is_faster_in_bfloat16() -> bool:
-    """Whether its vector registers take products of bfloat16 at twice the rate. Intel's have them, but no faster."""
+    """Whether it takes products of bfloat16 at twice the rate. Intel's have the instruction too, but are untimed."""
     return CPU.startswith("znver") and "+avx512bf16" in FEATURES.split(",")
 
 
